@@ -1,0 +1,89 @@
+"""A child process that cannot outlive its parent."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+# Its input is a pipe that only the parent holds, so `read` returns when the parent is gone,
+# however it went. The child then has ten seconds to stop by itself.
+GUARD = """
+read -r _
+kill -s "$2" "$1"; kill -s CONT "$1"
+waited=0
+while [ $waited -lt 100 ] && kill -s 0 "$1"; do sleep 0.1; waited=$((waited + 1)); done
+kill -s KILL -- "-$1"
+"""
+
+
+class Child:
+    """Runs `command` in a session of its own, so that Ctrl-C reaches only the parent.
+
+    The file descriptors in `hold` stay open until the child is gone, even if the parent is
+    killed. Other options are those of `subprocess.Popen`.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        *,
+        stop_signal: signal.Signals = signal.SIGTERM,
+        hold: Sequence[int] = (),
+        **options: Any,
+    ) -> None:
+        self._stop_signal = stop_signal
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, start_new_session=True, **options
+        )
+        self.pid = self._process.pid
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", GUARD, "guard", str(self.pid), stop_signal.name.removeprefix("SIG")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+            start_new_session=True,
+            pass_fds=hold,
+        )
+
+    def poll(self) -> int | None:
+        """The exit status, or None while it runs."""
+        if self._process.poll() is not None:
+            self._clean_up()
+        return self._process.returncode
+
+    def wait(self, timeout: float | None = None) -> int:
+        status = self._process.wait(timeout)
+        self._clean_up()
+        return status
+
+    def send_signal(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
+
+    def ask_to_stop(self) -> None:
+        self.send_signal(self._stop_signal)
+
+    def stop(self, timeout: float = 30) -> int:
+        self.ask_to_stop()
+        return self.wait_or_kill(timeout)
+
+    def wait_or_kill(self, timeout: float) -> int:
+        try:
+            return self.wait(timeout)
+        except subprocess.TimeoutExpired:
+            return self.kill()
+
+    def kill(self) -> int:
+        self._process.kill()
+        return self.wait()
+
+    def _clean_up(self) -> None:
+        """Ends what the child left in its process group, and dismisses the guard."""
+        if self._guard.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+            self._guard.kill()
+            self._guard.communicate()

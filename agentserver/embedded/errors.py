@@ -1,0 +1,2 @@
+class EmbeddedError(Exception):
+    """An embedded service cannot start. The message is meant for the person at the terminal."""
