@@ -1,0 +1,22 @@
+"""The `agentserver` command: Django's own, with the project chosen before settings load."""
+
+import argparse
+import os
+import sys
+
+from django.core.management import execute_from_command_line
+
+from agentserver.core.env import ConfigError
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config")
+    options, arguments = parser.parse_known_args()
+    if options.config:
+        os.environ["AGENTSERVER_CONFIG"] = os.path.abspath(options.config)
+    os.environ["DJANGO_SETTINGS_MODULE"] = "agentserver.settings"
+    try:
+        execute_from_command_line(["agentserver", *arguments])
+    except ConfigError as error:
+        sys.exit(f"agentserver: {error}")

@@ -1,0 +1,159 @@
+"""The database pool: a bounded set of lasting threads, each with its own connection.
+
+All ORM work in a serving process happens on these threads, so the process never holds more than
+LANGGRAPH_POSTGRES_POOL_MAX_SIZE connections, and nothing holds one while it waits.
+"""
+
+import asyncio
+import contextvars
+import queue
+import select
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, ParamSpec, TypeVar
+
+import psycopg
+from django.conf import settings
+from django.db import connection, connections
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
+
+from agentserver.core.errors import DATABASE_FAULTS
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+OUTAGE_PATIENCE_SECONDS = 30
+
+
+class _ThreadRole(threading.local):
+    uses_database = False
+
+
+_role = _ThreadRole()
+
+
+class Loan:
+    """A waiting thread, lent to the coroutine it waits for, which so joins its transaction."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._open = True
+
+    def offer(self, work: Callable[[], T]) -> Future[T] | None:
+        with self._lock:
+            if not self._open:
+                return None
+            future: Future[T] = Future()
+            self._jobs.put(partial(_fulfil, future, work))
+            return future
+
+    def end(self) -> None:
+        with self._lock:
+            self._open = False
+            self._jobs.put(None)
+
+    def serve(self) -> None:
+        before, _role.uses_database = _role.uses_database, True
+        try:
+            while job := self._jobs.get():
+                job()
+        finally:
+            _role.uses_database = before
+
+
+current_loan: contextvars.ContextVar[Loan | None] = contextvars.ContextVar("loan", default=None)
+
+
+async def run(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Do database work from a coroutine."""
+    return await asyncio.wrap_future(_submit(partial(function, *args, **kwargs)))
+
+
+def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Do database work from any thread, an event loop's own included."""
+    if _role.uses_database:
+        return function(*args, **kwargs)
+    return _submit(partial(function, *args, **kwargs)).result()
+
+
+def patiently(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """On a pool thread: repeat work that is safe to repeat until a short outage has passed."""
+    deadline = time.monotonic() + OUTAGE_PATIENCE_SECONDS
+    while True:
+        try:
+            return function(*args, **kwargs)
+        except DATABASE_FAULTS:
+            if connection.in_atomic_block or time.monotonic() > deadline:
+                raise
+        time.sleep(0.2)
+        drop_dead_connection()
+
+
+def execute(statement: str, parameters: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    """Run hot-path SQL, bound on the server and prepared where that is safe.
+
+    `jsonb` columns come back as text. The statement joins any open `transaction.atomic`.
+    """
+    wrapper = connections["default"]
+    wrapper.ensure_connection()
+    with wrapper.wrap_database_errors, psycopg.Cursor(wrapper.connection) as cursor:
+        cursor.execute(statement, parameters)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+def drop_dead_connection() -> None:
+    """An idle connection has nothing to read unless the server has hung up: no round trip."""
+    wrapper = connections["default"]
+    if (raw := wrapper.connection) is None:
+        return
+    if not raw.closed:
+        poller = select.poll()
+        poller.register(raw.fileno(), select.POLLIN)
+        if not poller.poll(0):
+            return
+    with suppress(*DATABASE_FAULTS):
+        wrapper.close()
+
+
+@cache
+def pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(settings.POSTGRES_POOL_SIZE, "database", _join_pool)
+
+
+def _join_pool() -> None:
+    _role.uses_database = True
+
+
+def _submit(work: Callable[[], T]) -> Future[T]:
+    in_context = partial(contextvars.copy_context().run, work)
+    loan = current_loan.get()
+    return (loan and loan.offer(in_context)) or pool().submit(_on_live_connection, in_context)
+
+
+def _on_live_connection(work: Callable[[], T]) -> T:
+    drop_dead_connection()
+    return work()
+
+
+def _fulfil(future: Future[T], work: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+@receiver(connection_created)
+def _prepare_unless_pooled(connection: Any, **_: Any) -> None:
+    # A pooler announces a process id of its own, and may hand each transaction another backend.
+    raw = connection.connection
+    with connection.wrap_database_errors:
+        (backend,) = raw.execute("SELECT pg_backend_pid()").fetchone()
+    if settings.PREPARED_STATEMENTS and backend == raw.info.backend_pid:
+        raw.prepare_threshold = 1

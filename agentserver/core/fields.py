@@ -1,0 +1,29 @@
+"""Model fields that go through our JSON codec."""
+
+from typing import Any
+
+import orjson
+from django.db import models
+from psycopg.types.json import Jsonb
+
+from agentserver.core.encoding import dumps
+
+
+class JsonField(models.JSONField):
+    """`jsonb`: searchable by containment, but PostgreSQL reorders its keys."""
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        return orjson.loads(value) if isinstance(value, str) else value
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+        return Jsonb(value, dumps)
+
+
+class JsonTextField(JsonField):
+    """JSON kept as written: keys stay in order, and PostgreSQL never parses it."""
+
+    def db_type(self, connection: Any) -> str:
+        return "text"
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+        return dumps(value).decode()

@@ -1,0 +1,113 @@
+"""Strict request fields, and quick ways to apply a serializer."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+from rest_framework.fields import empty
+
+from agentserver.core.encoding import Json, storable
+
+
+class Options(serializers.Serializer):
+    """A request body or query. Unknown fields are ignored, and null means "not given"."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if type(data) is dict:
+            data = {
+                name: value
+                for name, value in data.items()
+                if name in self.fields and (value is not None or self.fields[name].allow_null)
+            }
+        return super().to_internal_value(data)
+
+
+class Text(serializers.CharField):
+    """A string and nothing else, kept as it was sent."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(trim_whitespace=False, **options)
+
+    def to_internal_value(self, data: Any) -> str:
+        if not isinstance(data, str):
+            self.fail("invalid")
+        return storable(data)
+
+
+class Id(serializers.UUIDField):
+    def to_internal_value(self, data: Any) -> UUID:
+        if not isinstance(data, str | UUID):
+            self.fail("invalid", value=data)
+        return super().to_internal_value(data)
+
+
+@extend_schema_field(OpenApiTypes.ANY)
+class Anything(serializers.Field):
+    def to_internal_value(self, data: Any) -> Any:
+        return data
+
+    def to_representation(self, value: Any) -> Any:
+        return value
+
+
+@extend_schema_field(OpenApiTypes.OBJECT)
+class Object(Anything):
+    def to_internal_value(self, data: Any) -> Json:
+        if not isinstance(data, dict):
+            raise serializers.ValidationError("Must be an object.")
+        return data
+
+
+class Names(serializers.ListField):
+    """One name or several. A query may repeat the parameter, or use commas or a JSON list."""
+
+    def __init__(self, choices: Sequence[str] | None = None, **options: Any) -> None:
+        child = serializers.ChoiceField(choices) if choices else Text()
+        super().__init__(child=child, **options)
+
+    def get_value(self, dictionary: Any) -> Any:
+        if not hasattr(dictionary, "getlist"):
+            return super().get_value(dictionary)
+        parts = ",".join(dictionary.getlist(self.field_name)).split(",")
+        return [name for part in parts if (name := part.strip('[]" '))] or empty
+
+    def to_internal_value(self, data: Any) -> list[str]:
+        return super().to_internal_value([data] if isinstance(data, str) else data)
+
+
+class Paging(Options):
+    limit = serializers.IntegerField(default=10, min_value=1, max_value=settings.MAX_PAGE_SIZE)
+    offset = serializers.IntegerField(default=0, min_value=0, max_value=2**31)
+
+
+class Sorting(Paging):
+    sort_order = serializers.ChoiceField(["asc", "desc"], default="desc")
+
+
+@cache
+def _shared(shape: type[serializers.Serializer]) -> serializers.Serializer:
+    # Building a serializer copies all its fields, which costs far more than applying it.
+    instance = shape()
+    instance.fields  # noqa: B018  Built once here, not by two threads at their first use.
+    return instance
+
+
+def validated(shape: type[serializers.Serializer], data: Any) -> Json:
+    """Apply a serializer, which must keep no state: one instance serves every request."""
+    return _shared(shape).run_validation(data)
+
+
+def represented(
+    shape: type[serializers.Serializer], row: Any, select: Iterable[str] | None = None
+) -> Json:
+    fields = _shared(shape).fields
+    shown = {}
+    for name in select or fields:
+        value = fields[name].get_attribute(row)
+        shown[name] = None if value is None else fields[name].to_representation(value)
+    return shown

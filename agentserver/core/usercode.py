@@ -1,0 +1,109 @@
+"""Importing what a config names as `./file.py:attribute` or `package.module:attribute`."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from agentserver.core import project
+from agentserver.core.env import ConfigError
+
+_OUR_PACKAGES = ("agentserver", "assistants", "crons", "runs", "threads", "webhooks")
+_OUR_ROOT = Path(__file__).resolve().parents[2]
+
+
+def load(reference: str, purpose: str) -> Any:
+    """Import a user's object. `purpose` says in errors which key named it."""
+    where = f"{project.current().path}: {purpose} ({reference})"
+    location, _, attribute = reference.strip().rpartition(":")
+    if not location or not attribute:
+        raise ConfigError(f"{where}: expected ./file.py:name or package.module:name")
+    if location.endswith((".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")):
+        raise ConfigError(f"{where}: JavaScript and TypeScript are not supported")
+    _extend_import_path()
+    try:
+        module = _import(location)
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"{where}: {_described(error)}") from None
+    if not hasattr(module, attribute):
+        raise ConfigError(f"{where}: {location} defines no {attribute!r}")
+    return getattr(module, attribute)
+
+
+@cache
+def _extend_import_path() -> list[Path]:
+    current = project.current()
+    bases = dict.fromkeys([*current.dependency_dirs, current.root])
+    # Installing a project with a src layout would make its packages importable too.
+    sources = [base / "src" for base in bases if (base / "src").is_dir()]
+    roots = [*bases, *(src for src in sources if not (src / "__init__.py").exists())]
+    for root in roots:
+        _refuse_shadowing(root)
+    sys.path[:0] = [str(root) for root in roots]
+    return roots
+
+
+def _refuse_shadowing(root: Path) -> None:
+    if root == _OUR_ROOT:
+        return
+    for name in _OUR_PACKAGES:
+        for path in (root / f"{name}.py", *(root / name).glob("*.py")):
+            if path.exists():
+                raise ConfigError(
+                    f"{path} cannot be imported: Agent Server has a package named {name!r}. "
+                    "Rename it, or move it into a package of your own."
+                )
+
+
+def _import(location: str) -> ModuleType:
+    if not location.endswith(".py") and "/" not in location:
+        return importlib.import_module(location)
+    path = project.local_path(project.current().root, location)
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    # Under its real name, a file is run once and its relative imports work.
+    for root in sorted(_extend_import_path(), key=lambda root: -len(root.parts)):
+        if path.is_relative_to(root) and (name := _importable_name(path, root)):
+            return importlib.import_module(name)
+    return _import_detached(path)
+
+
+def _importable_name(path: Path, root: Path) -> str | None:
+    # A dependency directory may itself be a package.
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root = root.parent
+    if str(root) not in sys.path:
+        sys.path.append(str(root))
+    parts = path.relative_to(root).with_suffix("").parts
+    name = ".".join(parts).removesuffix(".__init__")
+    try:
+        top = importlib.util.find_spec(parts[0])
+    except (ImportError, ValueError):
+        return None
+    places = [top.origin, *(top.submodule_search_locations or ())] if top else []
+    ours = any(place and Path(place).resolve().is_relative_to(root) for place in places)
+    return name if ours and not any("." in part for part in parts) else None
+
+
+def _import_detached(path: Path) -> ModuleType:
+    """Import a file that has no name of its own, as part of a package made of its directory."""
+    package = f"_project_{hashlib.sha256(bytes(path.parent)).hexdigest()[:8]}"
+    if package not in sys.modules:
+        sys.modules[package] = ModuleType(package)
+        sys.modules[package].__path__ = [str(path.parent)]
+    return importlib.import_module(f"{package}.{path.stem}")
+
+
+def _described(error: BaseException) -> str:
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename != __file__ and "importlib" not in frame.filename
+    ]
+    cause = "".join([*traceback.format_exception_only(error), *traceback.format_list(frames)])
+    return cause.rstrip()

@@ -1,0 +1,1 @@
+"""What turns the apps into processes: the HTTP front, Daphne and Celery."""

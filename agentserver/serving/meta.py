@@ -1,0 +1,75 @@
+"""Routes that describe the server."""
+
+from functools import cache
+from importlib.metadata import version
+
+from django.db import connection
+from django.http import HttpResponse
+from django.template.loader import render_to_string
+from django.urls import path
+from drf_spectacular.generators import SchemaGenerator
+from rest_framework import serializers
+from rest_framework.request import Request
+
+from agentserver import __version__
+from agentserver.core.api import ApiView, endpoint, reply
+from agentserver.core.encoding import Json
+from agentserver.core.serializers import Options
+
+
+class PublicView(ApiView):
+    public = True
+
+
+class HealthOptions(Options):
+    check_db = serializers.BooleanField(default=False)
+
+
+class Health(PublicView):
+    @endpoint(query=HealthOptions, tags=["system"])
+    def get(self, request: Request, query: Json) -> HttpResponse:
+        """Whether this process is serving."""
+        if query["check_db"]:
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT 1")
+        return reply({"ok": True})
+
+
+class Info(PublicView):
+    @endpoint(tags=["system"])
+    def get(self, request: Request) -> HttpResponse:
+        """Versions and features."""
+        flags = {"assistants": True, "crons": True, "langsmith": False, "strict_resume": True}
+        return reply(
+            {
+                "version": __version__,
+                "langgraph_py_version": version("langgraph"),
+                "flags": flags,
+                "host": {"kind": "self-hosted"},
+            }
+        )
+
+
+@cache
+def openapi_document() -> Json:
+    return SchemaGenerator().get_schema(public=True)
+
+
+class OpenApi(PublicView):
+    @endpoint(exclude=True)
+    def get(self, request: Request) -> HttpResponse:
+        return reply(openapi_document())
+
+
+class Docs(PublicView):
+    @endpoint(exclude=True)
+    def get(self, request: Request) -> HttpResponse:
+        return HttpResponse(render_to_string("docs.html"))
+
+
+urlpatterns = [
+    path("ok", Health.as_view()),
+    path("info", Info.as_view()),
+    path("openapi.json", OpenApi.as_view()),
+    path("docs", Docs.as_view()),
+]

@@ -1,0 +1,176 @@
+"""Django settings, all from the environment. docs/configuration.md describes each variable."""
+
+import secrets
+from typing import Any
+
+import dj_database_url
+
+from agentserver import __version__
+from agentserver.core import env, project
+
+project.apply_env()
+
+# Runs
+
+N_JOBS_PER_WORKER = env.integer("N_JOBS_PER_WORKER", 10, least=0)
+BG_JOB_TIMEOUT_SECS = env.seconds("BG_JOB_TIMEOUT_SECS", 86400)
+BG_JOB_MAX_RETRIES = env.integer("BG_JOB_MAX_RETRIES", 3, least=0)
+BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS = env.seconds(
+    "BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS", 180, least=0, most=3600
+)
+BG_JOB_ISOLATED_LOOPS = env.flag("BG_JOB_ISOLATED_LOOPS")
+LEASE_SECONDS = env.seconds("AGENTSERVER_LEASE_SECONDS", 10, least=1)
+CLOSE_DANGLING_TOOL_CALLS = env.flag("AGENTSERVER_CLOSE_DANGLING_TOOL_CALLS")
+IDEMPOTENCY_TTL_SECONDS = env.seconds("AGENTSERVER_IDEMPOTENCY_TTL_SECONDS", 86400)
+
+# Streams
+
+RESUMABLE_STREAM_TTL_SECONDS = env.seconds("RESUMABLE_STREAM_TTL_SECONDS", 120, least=1)
+KEEP_ALIVE_SECONDS = env.seconds("AGENTSERVER_KEEP_ALIVE_SECONDS", 5)
+
+# Limits
+
+MAX_BODY_BYTES = env.integer("AGENTSERVER_MAX_BODY_BYTES", 50 * 2**20)
+MAX_JSON_DEPTH = env.integer("AGENTSERVER_MAX_JSON_DEPTH", 100, least=8, most=190)
+MAX_BATCH_SIZE = env.integer("AGENTSERVER_MAX_BATCH_SIZE", 1000)
+MAX_PAGE_SIZE = env.integer("AGENTSERVER_MAX_PAGE_SIZE", 1000)
+MAX_PENDING_RUNS = env.integer("AGENTSERVER_MAX_PENDING_RUNS", 5000)
+MAX_THREAD_EVENT_BYTES = env.integer("AGENTSERVER_MAX_THREAD_EVENT_BYTES", 256 * 2**20)
+REQUESTS_PER_MINUTE = env.integer("AGENTSERVER_REQUESTS_PER_MINUTE", 0, least=0)
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
+
+# PostgreSQL and Redis
+
+DATABASE_URI = (
+    env.text("POSTGRES_URI_CUSTOM") or env.text("DATABASE_URI") or env.text("POSTGRES_URI")
+)
+REDIS_URI = env.text("REDIS_URI_CUSTOM") or env.text("REDIS_URI")
+REDIS_KEY_PREFIX = env.text("REDIS_KEY_PREFIX")
+POSTGRES_POOL_SIZE = env.integer("LANGGRAPH_POSTGRES_POOL_MAX_SIZE", 10)
+PREPARED_STATEMENTS = env.flag("AGENTSERVER_PREPARED_STATEMENTS", True)
+
+
+def _database(uri: str) -> dict[str, Any]:
+    if not uri.startswith(("postgres://", "postgresql://")):
+        raise env.ConfigError("DATABASE_URI must begin with postgresql://")
+    try:
+        database: dict[str, Any] = dict(dj_database_url.parse(uri))
+    except ValueError as error:
+        raise env.ConfigError(f"DATABASE_URI: {error}") from None
+    # Without these, a server that vanishes holds every request for minutes.
+    timeouts = {"connect_timeout": 3, "keepalives_idle": 30, "tcp_user_timeout": 15_000}
+    database["OPTIONS"] = {**timeouts, **database.get("OPTIONS", {})}
+    return {**database, "DISABLE_SERVER_SIDE_CURSORS": True}
+
+
+DATABASES = {"default": _database(DATABASE_URI or "postgresql:///DATABASE_URI-is-not-set")}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+if REDIS_URI and not REDIS_URI.startswith(("redis://", "rediss://", "unix://")):
+    raise env.ConfigError("REDIS_URI must begin with redis://, rediss:// or unix://")
+
+CACHES = {
+    "default": {
+        "BACKEND": "django_redis.cache.RedisCache",
+        "LOCATION": REDIS_URI or "unix:///REDIS_URI-is-not-set",
+        "KEY_PREFIX": f"{REDIS_KEY_PREFIX}cache",
+        "OPTIONS": {"IGNORE_EXCEPTIONS": True, "SOCKET_CONNECT_TIMEOUT": 1, "SOCKET_TIMEOUT": 1},
+    }
+}
+
+# Django
+
+DEBUG = False
+# Serving processes replace the random key with the deployment's own, kept in the database.
+GIVEN_SECRET_KEY = env.text("AGENTSERVER_SECRET_KEY")
+SECRET_KEY = GIVEN_SECRET_KEY or secrets.token_urlsafe(48)
+ALLOWED_HOSTS = env.items("AGENTSERVER_ALLOWED_HOSTS", "*")
+ROOT_URLCONF = "agentserver.urls"
+ASGI_APPLICATION = "agentserver.asgi.application"
+USE_I18N = False
+TIME_ZONE = "UTC"
+
+INSTALLED_APPS = [
+    "agentserver",
+    "agentserver.core",
+    "agentserver.store",
+    "assistants",
+    "threads",
+    "webhooks",
+    "runs",
+    "crons",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+]
+
+# For the admin and static files alone: API routes pass through no Django middleware.
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+SESSION_ENGINE = "django.contrib.sessions.backends.cached_db"
+STATIC_URL = "static/"
+WHITENOISE_USE_FINDERS = True
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_PERMISSION_CLASSES": [],
+    "DEFAULT_THROTTLE_CLASSES": (
+        ["agentserver.core.throttle.PerCaller"] if REQUESTS_PER_MINUTE else []
+    ),
+    "DEFAULT_PARSER_CLASSES": ["agentserver.core.parsing.JsonParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "agentserver.core.parsing.AlwaysJson",
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_METADATA_CLASS": None,
+    "EXCEPTION_HANDLER": "agentserver.core.errors.error_response",
+    "UNAUTHENTICATED_USER": None,
+    "DATETIME_FORMAT": None,
+}
+
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Agent Server",
+    "VERSION": __version__,
+    "OAS_VERSION": "3.1.0",
+    "SCHEMA_PATH_PREFIX": "/",
+    "POSTPROCESSING_HOOKS": [],
+    "SERVE_INCLUDE_SCHEMA": False,
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": env.text("LOG_LEVEL", "INFO").upper()},
+    "loggers": {
+        name: {"level": "WARNING"} for name in ("celery", "daphne", "httpx", "kombu", "watchfiles")
+    },
+}

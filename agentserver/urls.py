@@ -1,0 +1,14 @@
+from django.contrib import admin
+from django.urls import include, path
+
+from agentserver.serving import meta
+
+urlpatterns = [
+    path("", include("crons.urls")),
+    path("", include("runs.urls")),
+    path("", include("threads.urls")),
+    path("", include("assistants.urls")),
+    path("", include("agentserver.store.urls")),
+    path("", include(meta.urlpatterns)),
+    path("admin/", admin.site.urls),
+]
