@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from django.core.management import execute_from_command_line
+from django.core.management import execute_from_command_line, load_command_class
 
 from agentserver.core.env import ConfigError
 
@@ -17,6 +17,10 @@ def main() -> None:
         os.environ["AGENTSERVER_CONFIG"] = os.path.abspath(options.config)
     os.environ["DJANGO_SETTINGS_MODULE"] = "agentserver.settings"
     try:
-        execute_from_command_line(["agentserver", *arguments])
+        if arguments[:1] == ["dev"]:
+            # It only supervises, so it is spared the time and memory of loading the apps.
+            load_command_class("agentserver", "dev").run_from_argv(["agentserver", *arguments])
+        else:
+            execute_from_command_line(["agentserver", *arguments])
     except ConfigError as error:
         sys.exit(f"agentserver: {error}")

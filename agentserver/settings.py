@@ -6,7 +6,7 @@ from typing import Any
 import dj_database_url
 
 from agentserver import __version__
-from agentserver.core import env, project
+from agentserver.core import devservices, env, project
 
 project.apply_env()
 
@@ -42,9 +42,12 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
 # PostgreSQL and Redis
 
 DATABASE_URI = (
-    env.text("POSTGRES_URI_CUSTOM") or env.text("DATABASE_URI") or env.text("POSTGRES_URI")
+    env.text("POSTGRES_URI_CUSTOM")
+    or env.text("DATABASE_URI")
+    or env.text("POSTGRES_URI")
+    or devservices.uri("DATABASE_URI")
 )
-REDIS_URI = env.text("REDIS_URI_CUSTOM") or env.text("REDIS_URI")
+REDIS_URI = env.text("REDIS_URI_CUSTOM") or env.text("REDIS_URI") or devservices.uri("REDIS_URI")
 REDIS_KEY_PREFIX = env.text("REDIS_KEY_PREFIX")
 POSTGRES_POOL_SIZE = env.integer("LANGGRAPH_POSTGRES_POOL_MAX_SIZE", 10)
 PREPARED_STATEMENTS = env.flag("AGENTSERVER_PREPARED_STATEMENTS", True)

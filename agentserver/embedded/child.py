@@ -39,6 +39,7 @@ class Child:
             command, stdin=subprocess.DEVNULL, start_new_session=True, **options
         )
         self.pid = self._process.pid
+        self.output = self._process.stdout
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", GUARD, "guard", str(self.pid), stop_signal.name.removeprefix("SIG")],
             stdin=subprocess.PIPE,

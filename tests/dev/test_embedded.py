@@ -8,6 +8,7 @@ from redis import Redis
 
 from agentserver.embedded import EmbeddedError, EmbeddedServices
 from tests.harness import Process, clean_environ, eventually, scratch_dir
+from tests.harness.dev import descendants, is_alive
 
 
 def query(services, statement):
@@ -56,15 +57,8 @@ def test_the_services_end_with_an_owner_that_is_killed_and_start_again_at_once(d
     )
     with Process("owner", [sys.executable, "-c", script, data_dir], env=clean_environ()) as owner:
         owner.wait_until_ready()
-        family = psutil.Process(owner.pid).children(recursive=True)
+        family = descendants(owner)
         owner.kill()
     with EmbeddedServices(data_dir) as services:
         assert query(services, "SELECT 1") == (1,)
     eventually(lambda: not any(map(is_alive, family)))
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

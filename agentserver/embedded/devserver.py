@@ -1,0 +1,191 @@
+"""A whole deployment on one machine: services, migrations, three processes, and reloading."""
+
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentserver.core import devservices
+from agentserver.core.env import ConfigError
+from agentserver.core.project import Project, read_project
+from agentserver.embedded.errors import EmbeddedError
+from agentserver.embedded.services import EmbeddedServices
+from agentserver.embedded.supervisor import Command, Reviver, say, stop_together
+from agentserver.embedded.watcher import Watcher
+
+TICK_SECONDS = 0.1
+GRACE_PERIOD = "BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS"
+DEFAULT_GRACE_SECONDS = 3
+SECONDS_TO_EXIT = 10
+DATABASE_VARIABLES = ["POSTGRES_URI_CUSTOM", "DATABASE_URI", "POSTGRES_URI"]
+REDIS_VARIABLES = ["REDIS_URI_CUSTOM", "REDIS_URI"]
+
+
+@dataclass(frozen=True)
+class DevOptions:
+    config: Path
+    data_dir: Path
+    host: str
+    port: int
+    jobs: int | None
+    reload: bool
+    environ: Mapping[str, str]
+
+    @property
+    def url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+
+class _Edited(Exception):
+    """The project changed, so whatever is starting or running is out of date."""
+
+
+class DevServer:
+    def __init__(self, options: DevOptions) -> None:
+        self._options = options
+        self._commands: list[Command] = []
+        self._watcher: Watcher | None = None
+        self._reviver = Reviver()
+        self._service_exits = ExitStack()
+        self._given: tuple[str, str] | None = None
+        self._migrated = False
+        self._has_served = False
+        self._grace_seconds: float = DEFAULT_GRACE_SECONDS
+
+    def run(self) -> None:
+        """Serves until KeyboardInterrupt. Raises if the first start fails."""
+        self._project = read_project(self._options.config)
+        _check_port(self._options.host, self._options.port)
+        with self._service_exits:
+            while True:
+                self._serve_until_edited()
+
+    def _serve_until_edited(self) -> None:
+        try:
+            self._start_or_explain()
+            while True:
+                self._tick()
+                self._reviver.check(self._commands)
+        except _Edited as edit:
+            say(f"{edit} changed; reloading")
+        finally:
+            self._stop_commands()
+            if self._watcher:
+                self._watcher.close()
+
+    def _start_or_explain(self) -> None:
+        try:
+            self._start()
+        except (ConfigError, EmbeddedError) as error:
+            if not self._has_served:
+                raise
+            self._stop_commands()
+            say(f"{error}\nWaiting for the next edit.")
+
+    def _start(self) -> None:
+        self._watch()  # Before reading, so that the edit that mends a broken config is seen.
+        project, self._project = self._project, read_project(self._options.config)
+        if project != self._project:
+            self._watch()
+        self._start_services()
+        if not self._migrated:
+            self._migrate()
+        self._start_processes()
+        self._grace_seconds = float(self._environ()[GRACE_PERIOD])
+        self._has_served = True
+        url = self._options.url
+        say(
+            f"\nAgent Server is ready\n  API    {url}\n  Docs   {url}/docs\n  Admin  {url}/admin/\n"
+        )
+
+    def _watch(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+        self._watcher = Watcher(self._project) if self._options.reload else None
+
+    def _start_services(self) -> None:
+        """Embeds whichever service is not given, which an edit to the env file can change."""
+        given = _given_uris(self._project, self._options.environ)
+        if given == self._given:
+            return
+        self._service_exits.close()
+        self._given, self._migrated = None, False
+        data_dir = self._options.data_dir
+        self._services = EmbeddedServices(data_dir, postgres=not given[0], valkey=not given[1])
+        self._service_exits.enter_context(self._services)
+        self._service_exits.enter_context(devservices.published(data_dir, self._services.environ))
+        self._given = given
+
+    def _migrate(self) -> None:
+        command = self._spawn("preparedev")
+        while command.running:
+            self._tick()
+        self._stop_commands()
+        if command.child.poll():
+            raise EmbeddedError("The database could not be prepared; the cause is above.")
+        self._migrated = True
+
+    def _start_processes(self) -> None:
+        options = self._options
+        jobs = [] if options.jobs is None else ["--n-jobs-per-worker", str(options.jobs)]
+        self._spawn("api", "--host", options.host, "--port", str(options.port))
+        self._spawn("worker", *jobs)
+        self._spawn("scheduler")
+        while not all(command.ready for command in self._commands):
+            self._tick()
+            for command in self._commands:
+                if not command.running:
+                    raise EmbeddedError(f"The {command.name} did not start; the cause is above.")
+
+    def _spawn(self, name: str, *arguments: str) -> Command:
+        command = Command(
+            name, arguments, self._environ(), self._services.data_dir.held_by_children
+        )
+        command.start()
+        self._commands.append(command)
+        return command
+
+    def _environ(self) -> dict[str, str]:
+        """Each process applies the project's `env` itself; here is only what must win over it."""
+        environ = self._options.environ
+        grace = {**self._project.env, **environ}.get(GRACE_PERIOD, "").strip()
+        return {
+            **environ,
+            **self._services.environ,
+            GRACE_PERIOD: grace or str(DEFAULT_GRACE_SECONDS),
+            "AGENTSERVER_CONFIG": str(self._options.config),
+        }
+
+    def _tick(self) -> None:
+        time.sleep(TICK_SECONDS)
+        if self._watcher and self._watcher.changed:
+            raise _Edited(self._watcher.changed)
+        if self._given:
+            self._reviver.check(self._services.by_variable.values())
+
+    def _stop_commands(self) -> None:
+        commands, self._commands = self._commands, []
+        stop_together(commands, self._grace_seconds + SECONDS_TO_EXIT)
+
+
+def _given_uris(project: Project, environ: Mapping[str, str]) -> tuple[str, str]:
+    merged = {**project.env, **environ}
+
+    def first_of(names: list[str]) -> str:
+        return next(filter(None, (merged.get(name, "").strip() for name in names)), "")
+
+    return first_of(DATABASE_VARIABLES), first_of(REDIS_VARIABLES)
+
+
+def _check_port(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise EmbeddedError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. "
+            "Stop what is using it, or choose another --host or --port."
+        ) from None

@@ -1,0 +1,82 @@
+"""Notices edits to a project's code, its config and its env file."""
+
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import watchfiles
+
+from agentserver.core.project import Project, local_path
+from agentserver.embedded.supervisor import say
+
+SKIPPED_NAMES = {"__pycache__", "node_modules", "site-packages"}
+# Files that mark a Python environment, or a data directory in which a database writes all the time.
+SKIPPED_IF_HOLDING = ["pyvenv.cfg", "conda-meta", "owner.lock"]
+
+
+class Watcher:
+    """Sets `changed` to the first file that changes, and then stops watching."""
+
+    def __init__(self, project: Project) -> None:
+        self.changed: Path | None = None
+        self._files = {project.path, *filter(None, [project.env_file]), *_graph_files(project)}
+        self._roots = {project.root, *project.dependency_dirs}
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        while not self.changed and not self._stop.is_set():
+            try:
+                self._watch_until_directories_change()
+            except FileNotFoundError:
+                continue  # A directory went between being listed and being watched.
+            except OSError as error:
+                say(f"Edits will not reload the server: {error}")
+                return
+
+    def _watch_until_directories_change(self) -> None:
+        # Each directory by itself: a recursive watch would descend into all that is skipped.
+        directories = {file.parent for file in self._files if file.parent.is_dir()}
+        directories.update(each for root in self._roots for each in _source_directories(root))
+        for changes in watchfiles.watch(
+            *directories,
+            watch_filter=None,
+            recursive=False,
+            stop_event=self._stop,
+            ignore_permission_denied=True,
+        ):
+            paths = [Path(path) for _, path in changes]
+            added = [Path(path) for kind, path in changes if kind == watchfiles.Change.added]
+            new = [each for path in added if _is_source(path) for each in _source_directories(path)]
+            paths += [file for directory in new for file in directory.glob("*.py")]
+            self.changed = next(filter(self._matters, paths), None)
+            if self.changed or new:
+                return
+
+    def _matters(self, path: Path) -> bool:
+        return path in self._files or (path.suffix == ".py" and not path.name.startswith("."))
+
+
+def _graph_files(project: Project) -> Iterator[Path]:
+    for entry in project.graphs.values():
+        source = entry.path.rpartition(":")[0] or entry.path
+        if source.endswith(".py"):
+            yield local_path(project.root, source)
+
+
+def _source_directories(root: Path) -> Iterator[Path]:
+    for directory, names, _ in os.walk(root):
+        names[:] = [name for name in names if _is_source(Path(directory, name))]
+        yield Path(directory)
+
+
+def _is_source(directory: Path) -> bool:
+    if directory.name.startswith(".") or directory.name in SKIPPED_NAMES:
+        return False
+    return not any(os.path.exists(directory / marker) for marker in SKIPPED_IF_HOLDING)

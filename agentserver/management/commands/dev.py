@@ -1,0 +1,67 @@
+import signal
+import sys
+from argparse import ArgumentParser
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from agentserver.core import devservices, project
+from agentserver.core.env import ConfigError
+from agentserver.embedded import EmbeddedError
+from agentserver.embedded.devserver import DevOptions, DevServer
+
+
+class Command(BaseCommand):
+    help = (
+        "Serves the project that --config names (./langgraph.json) with nothing else to set up. "
+        "Embeds PostgreSQL unless DATABASE_URI is set, and Valkey unless REDIS_URI is."
+    )
+    requires_system_checks: list[str] = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--host", default="127.0.0.1", help="Default: 127.0.0.1.")
+        parser.add_argument("--port", type=port, default=2024, help="Default: 2024.")
+        parser.add_argument(
+            "--data-dir", type=Path, help="Default: .agentserver/ beside the config."
+        )
+        parser.add_argument("--n-jobs-per-worker", type=int, help="Runs at once. Default: 10.")
+        parser.add_argument("--no-reload", action="store_true", help="Do not restart on edits.")
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        # Django's own ends by loading the settings, and with them a config that may be broken.
+        self._called_from_command_line = True
+        self.handle(**vars(self.create_parser(argv[0], argv[1]).parse_args(argv[2:])))
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        server = DevServer(
+            DevOptions(
+                config=project.config_path(),
+                data_dir=options["data_dir"] or devservices.default_data_dir(),
+                host=options["host"],
+                port=options["port"],
+                jobs=options["n_jobs_per_worker"],
+                reload=not options["no_reload"],
+                environ=project.ORIGINAL_ENVIRON,
+            )
+        )
+        _treat_stop_signals_as_ctrl_c()
+        try:
+            with suppress(KeyboardInterrupt):
+                server.run()
+        except (ConfigError, EmbeddedError) as error:
+            sys.exit(f"agentserver: {error}")
+
+
+def port(text: str) -> int:
+    if not 0 < int(text) < 2**16:
+        raise ValueError(text)
+    return int(text)
+
+
+def _treat_stop_signals_as_ctrl_c() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As nohup leaves it.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)

@@ -1,0 +1,45 @@
+"""Small projects for `dev` to serve."""
+
+import json
+import shutil
+
+from tests.harness import ROOT, scratch_dir
+
+GRAPH = """
+import os
+
+from langgraph.graph import START, StateGraph
+from words.greeting import GREETING
+
+
+def greet(state):
+    return {"text": f"{GREETING} {os.environ['WHOM']}"}
+
+
+graph = StateGraph(dict).add_node(greet).add_edge(START, "greet").compile()
+"""
+
+
+def example_project():
+    ignore = shutil.ignore_patterns(".*", "__pycache__")
+    return shutil.copytree(ROOT / "examples/agent", scratch_dir() / "agent", ignore=ignore)
+
+
+def greeter_project():
+    project = scratch_dir()
+    (project / "graph.py").write_text(GRAPH)
+    (project / "words").mkdir()
+    (project / "words/greeting.py").write_text("GREETING = 'hello'")
+    (project / ".env").write_text("WHOM=world\n")
+    write_config(project, "greeter")
+    return project
+
+
+def write_config(project, graph_id):
+    config = {"dependencies": ["."], "graphs": {graph_id: "./graph.py:graph"}, "env": ".env"}
+    (project / "langgraph.json").write_text(json.dumps(config))
+
+
+def greeting(dev, graph_id="greeter"):
+    with dev.client() as client:
+        return client.runs.wait(None, graph_id, input={"text": ""})["text"]

@@ -1,0 +1,76 @@
+"""The installed package serves from outside the checkout. Dependencies are borrowed, for speed."""
+
+import os
+import pwd
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import httpx
+import pytest
+
+from agentserver.embedded.programs import cache_dir
+from tests.dev.projects import greeter_project, greeting
+from tests.harness import ROOT, scratch_dir
+from tests.harness.dev import Dev, descendants, is_alive
+
+OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
+NO_CHECKOUT = {"PYTHONPATH": ""}
+
+
+def install(requirement):
+    """Returns the `agentserver` program of a new environment."""
+    home = scratch_dir()
+    venv.create(home, symlinks=True)
+    packages = next(home.glob("lib/python*/site-packages"))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    pip = [home / "bin/python", "-I", "-m", "pip"]
+    subprocess.run([*pip, "install", *OFFLINE, "--ignore-installed", requirement], check=True)
+    home.chmod(0o755)
+    return home / "bin/agentserver"
+
+
+def build_wheel():
+    directory = scratch_dir()
+    pip = [sys.executable, "-m", "pip"]
+    subprocess.run([*pip, "wheel", *OFFLINE, "--wheel-dir", directory, ROOT], check=True)
+    return next(directory.glob("*.whl"))
+
+
+def assert_serves_and_stops(dev):
+    assert greeting(dev.wait_until_ready()) == "hello world"
+    for path in ["/docs", "/admin/login/", "/static/admin/css/base.css"]:
+        assert httpx.get(dev.url + path, timeout=60).status_code == 200, path
+    family = descendants(dev)
+    dev.terminate()
+    assert dev.wait() == 0
+    assert list(filter(is_alive, family)) == []
+
+
+def as_a_normal_user(project):
+    """Under root, hands the project to another user and returns the options that run as them."""
+    if os.geteuid() != 0:
+        return {}
+    needed = [Path(sys.executable).resolve(), Path(sysconfig.get_path("purelib")), project]
+    if not all(parent.stat().st_mode & 0o001 for path in needed for parent in path.parents):
+        pytest.skip("this Python is in a directory that only root can enter")
+    user = pwd.getpwnam("daemon")
+    os.chown(project, user.pw_uid, user.pw_gid)
+    return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+
+
+def test_a_wheel_serves_for_a_normal_user():
+    project = greeter_project()
+    identity = as_a_normal_user(project)
+    env = NO_CHECKOUT | {"HOME": str(project), "AGENTSERVER_CACHE_DIR": str(cache_dir())}
+    with Dev(project, program=[install(build_wheel())], env=env, **identity) as dev:
+        assert_serves_and_stops(dev)
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
+def test_an_install_from_git_serves():
+    program = install(f"git+{ROOT.as_uri()}")
+    with Dev(greeter_project(), program=[program], env=NO_CHECKOUT) as dev:
+        assert_serves_and_stops(dev)

@@ -1,0 +1,56 @@
+import pytest
+
+from tests.dev.projects import greeter_project, greeting
+from tests.harness import Deployment, eventually, scratch_dir
+from tests.harness.dev import Dev, descendants, is_alive
+
+
+@pytest.fixture
+def given():
+    with Deployment() as services:
+        yield services
+
+
+def test_given_services_are_used_and_no_process_survives_kill_9(given):
+    project = greeter_project()
+    with (project / ".env").open("a") as env_file:
+        env_file.write(f"DATABASE_URI={given.database_uri}\n")
+    flags = ["--config", project / "langgraph.json", "--data-dir", "data", "--no-reload"]
+    with Dev(scratch_dir(), *flags, env={"REDIS_URI": given.redis_uri}) as dev:
+        assert greeting(dev.wait_until_ready()) == "hello world"
+        assert given.sql("SELECT graph_id FROM assistants_assistant") == [("greeter",)]
+        assert given.redis.keys()
+        assert dev.child("postgres") is None and dev.child("valkey-server") is None
+        assert not (project / ".agentserver").exists()
+        family = descendants(dev)
+        dev.kill()
+    eventually(lambda: not any(map(is_alive, family)))
+
+
+def test_a_broken_graph_ends_the_first_start(given):
+    project = greeter_project()
+    (project / "graph.py").write_text("import a_missing_module")
+    with Dev(project, env={"DATABASE_URI": given.database_uri}) as dev:
+        assert dev.wait(180) == 1
+    assert "a_missing_module" in dev.log and "graph.py" in dev.log and "greeter" in dev.log
+
+
+def test_an_unreachable_database_is_explained():
+    uri = f"postgresql:///nothing?host={scratch_dir()}"
+    with Dev(greeter_project(), env={"DATABASE_URI": uri}) as dev:
+        assert dev.wait(180) == 1
+    assert "DATABASE_URI" in dev.log and "Traceback" not in dev.log
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--config", "absent.json"], "absent.json: No such file"),
+        (["--port", "70000"], "invalid port value"),
+        (["--data-dir", "graph.py"], "graph.py"),
+    ],
+)
+def test_bad_flags_are_explained(flags, cause):
+    with Dev(greeter_project(), *flags) as dev:
+        assert dev.wait() != 0
+    assert cause in dev.log and "Traceback" not in dev.log
