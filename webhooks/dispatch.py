@@ -1,0 +1,66 @@
+"""Keeps attempts in flight on the event loop, where a slow receiver holds no thread."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+
+from agentserver.core import bridge, db
+from agentserver.core.errors import DATABASE_FAULTS
+from webhooks import config, ledger, sending
+from webhooks.models import Delivery
+
+logger = logging.getLogger(__name__)
+
+MOST_IN_FLIGHT = 512
+
+
+class Dispatcher:
+    def __init__(self) -> None:
+        self._in_flight: dict[asyncio.Task[None], str] = {}
+        self._claiming: asyncio.Task[None] | None = None
+        self._look_again = False
+
+    def wake(self) -> None:
+        """From any thread: start whatever is due."""
+        if config.current().enabled:
+            bridge.loop().call_soon_threadsafe(self._look)
+
+    def _look(self) -> None:
+        self._look_again = True
+        if self._claiming is None or self._claiming.done():
+            self._claiming = asyncio.create_task(self._claim())
+
+    async def _claim(self) -> None:
+        while self._look_again and len(self._in_flight) < MOST_IN_FLIGHT:
+            self._look_again = False
+            try:
+                claimed = await db.run(ledger.claim, Counter(self._in_flight.values()))
+            except DATABASE_FAULTS as error:
+                logger.warning("Webhooks wait for the database: %s", error)
+                return
+            for delivery in claimed:
+                task = asyncio.create_task(_deliver(delivery))
+                task.add_done_callback(self._ended)
+                self._in_flight[task] = delivery.receiver
+                self._look_again = True
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        del self._in_flight[task]
+        self._look()
+
+
+async def _deliver(delivery: Delivery) -> None:
+    began = time.monotonic()
+    outcome = await sending.attempt(delivery)
+    if not outcome.delivered:
+        logger.warning(
+            "Webhook attempt %d: %s: %s", delivery.attempt_count, delivery, outcome.error
+        )
+    try:
+        await db.run(db.patiently, ledger.record, delivery, outcome, time.monotonic() - began)
+    except DATABASE_FAULTS as error:
+        logger.warning("%s will be sent again, as its result was not stored: %s", delivery, error)
+
+
+dispatcher = Dispatcher()

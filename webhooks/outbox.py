@@ -1,0 +1,55 @@
+"""What other apps ask of webhooks."""
+
+from collections.abc import Iterable
+from functools import partial
+from urllib.parse import urlsplit
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Case, F, When
+from django.db.models.functions import Now
+
+from agentserver.core import hints
+from agentserver.core.encoding import Json
+from agentserver.core.errors import Conflict
+from webhooks import config, tasks
+from webhooks.models import Delivery
+
+
+def queue(url: str, *, run_id: UUID, thread_id: UUID, payload: Json) -> None:
+    """Call inside the transaction that ends the run."""
+    if config.current().enabled:
+        Delivery.objects.create(
+            url=url, receiver=_receiver(url), run_id=run_id, thread_id=thread_id, payload=payload
+        )
+        _hint()
+
+
+def redeliver(delivery_id: UUID) -> None:
+    """Send again now, under the same event id, with a new period of retries."""
+    if not config.current().enabled:
+        raise Conflict("Webhooks are off (http.disable_webhooks)")
+    found = Delivery.objects.filter(pk=delivery_id, payload__isnull=False).update(
+        status=Delivery.Status.PENDING, queued_at=Now(), next_attempt_at=Now(), settled_at=None
+    )
+    if not found:
+        raise Conflict("The payload is gone: its thread was deleted, or it is past retention")
+    _hint()
+
+
+def forget_threads(thread_ids: Iterable[UUID]) -> None:
+    """Drop these threads' payloads. One that is still owed is dropped once it is settled."""
+    Delivery.objects.filter(thread_id__in=thread_ids).update(
+        thread_deleted=True, payload=Case(When(status=Delivery.Status.PENDING, then=F("payload")))
+    )
+
+
+def _receiver(url: str) -> str:
+    try:
+        return urlsplit(url).netloc.rpartition("@")[2].lower() or "this server"
+    except ValueError:
+        return "unknown"  # The run must end whatever its URL is; the attempt will say why.
+
+
+def _hint() -> None:
+    transaction.on_commit(partial(hints.send, tasks.deliver))

@@ -1,0 +1,139 @@
+"""One attempt: a signed POST to an address that the policy has just approved."""
+
+import asyncio
+import base64
+import hmac
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from ipaddress import ip_address
+
+import httpx
+from django.utils import timezone
+
+from agentserver import __version__
+from agentserver.core import encoding
+from webhooks import config, policy
+from webhooks.models import Delivery
+
+Resolver = Callable[[str], Awaitable[list[str]]]
+
+_RETRIABLE_CLIENT_ERRORS = {408, 425, 429}
+# A look-up cannot be cancelled, so slow ones must not fill the loop's own small pool.
+_lookups = ThreadPoolExecutor(128, "lookup")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status_code: int | None = None
+    error: str = ""
+    retriable: bool = False
+
+    @property
+    def delivered(self) -> bool:
+        return not self.error
+
+
+async def lookup(host: str) -> list[str]:
+    ask = partial(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
+    found = await asyncio.get_running_loop().run_in_executor(_lookups, ask)
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+
+async def attempt(delivery: Delivery, resolve: Resolver = lookup) -> Outcome:
+    limit = config.current().timeout_seconds
+    try:
+        async with asyncio.timeout(limit):
+            url = policy.target(delivery.url)
+            addresses = await resolve(url.raw_host.decode())
+            if not policy.is_relative(delivery.url):
+                addresses = _permitted(addresses, url.host)
+            return _judged(await _post_to_any(addresses, url, delivery))
+    except policy.Refused as refusal:
+        return Outcome(error=str(refusal.detail))
+    except TimeoutError:
+        return Outcome(error=f"No answer within {limit:g} s", retriable=True)
+    except Exception as error:  # Whatever went wrong, the attempt must leave its result.
+        reason = encoding.storable(f"{type(error).__name__}: {error}")
+        return Outcome(error=reason[:500], retriable=True)
+
+
+def signature(keys: list[bytes], event_id: str, timestamp: str, body: bytes) -> str:
+    """As https://www.standardwebhooks.com specifies. Several keys allow for rotation."""
+    signed = f"{event_id}.{timestamp}.".encode() + body
+    digests = (hmac.digest(key, signed, "sha256") for key in keys)
+    return " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests)
+
+
+def _permitted(addresses: list[str], host: str) -> list[str]:
+    permitted, refusal = [], policy.Refused(f"{host} has no address")
+    for address in addresses:
+        try:
+            policy.check_address(ip_address(address), host)
+            permitted.append(address)
+        except policy.Refused as error:
+            refusal = error
+    if not permitted:
+        raise refusal
+    return permitted
+
+
+async def _post_to_any(addresses: list[str], url: httpx.URL, delivery: Delivery) -> int:
+    share = config.current().timeout_seconds / min(len(addresses), 3)
+    for address in addresses[:-1]:
+        try:
+            return await _post(address, url, delivery, connect_seconds=share)
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            continue
+    return await _post(addresses[-1], url, delivery, connect_seconds=None)
+
+
+async def _post(
+    address: str, url: httpx.URL, delivery: Delivery, connect_seconds: float | None
+) -> int:
+    """Connect to the address itself, so that no second look-up can give another answer."""
+    body, headers = _message(delivery)
+    headers["host"] = url.netloc.decode()
+    timeout = httpx.Timeout(None, connect=connect_seconds)
+    async with (
+        httpx.AsyncClient(verify=_tls(), trust_env=False, timeout=timeout) as client,
+        client.stream(
+            "POST",
+            url.copy_with(host=address),
+            content=body,
+            headers=headers,
+            extensions={"sni_hostname": url.raw_host.decode()},
+        ) as response,
+    ):
+        return response.status_code  # The reply's body is never read.
+
+
+def _message(delivery: Delivery) -> tuple[bytes, httpx.Headers]:
+    settings, now = config.current(), timezone.now()
+    body = encoding.dumps({**(delivery.payload or {}), "webhook_sent_at": now})
+    event_id, timestamp = str(delivery.pk), str(int(now.timestamp()))
+    headers = httpx.Headers(
+        {"content-type": "application/json", "user-agent": f"agentserver/{__version__}"}
+    )
+    headers.update(settings.headers)
+    headers.update({"webhook-id": event_id, "webhook-timestamp": timestamp})
+    if settings.signing_keys:
+        headers["webhook-signature"] = signature(settings.signing_keys, event_id, timestamp, body)
+    return body, headers
+
+
+def _judged(status: int) -> Outcome:
+    if 200 <= status < 300:
+        return Outcome(status)
+    if 300 <= status < 400:
+        return Outcome(status, "Redirects are not followed")
+    retriable = status >= 500 or status in _RETRIABLE_CLIENT_ERRORS
+    return Outcome(status, f"The receiver answered {status}", retriable)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
