@@ -21,4 +21,5 @@ def checkpointer() -> BaseCheckpointSaver:
 
 
 def store() -> BaseStore:
-    return installed.store  # type: ignore[return-value]
+    assert installed.store is not None, "the store app installs the store"
+    return installed.store

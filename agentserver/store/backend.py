@@ -1,0 +1,98 @@
+"""Which store a process uses: ours, or the one that `store.path` names."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+)
+from copy import copy
+from inspect import isawaitable
+
+from langgraph.store.base import BaseStore, Op, Result
+
+from agentserver.core import backends, bridge, db, project, usercode
+from agentserver.core.env import ConfigError
+from agentserver.core.lifespan import Role
+from agentserver.store import config, vectors
+from agentserver.store.embedding import Embedder
+from agentserver.store.postgres import PostgresStore
+
+logger = logging.getLogger(__name__)
+
+
+def built_in() -> PostgresStore:
+    section = config.current()
+    return PostgresStore(section.ttl, Embedder(section.index) if section.index else None)
+
+
+def for_requests() -> BaseStore:
+    """The installed store, for a view: synchronous, and quick to report an outage."""
+    store = backends.store()
+    if not isinstance(store, PostgresStore):
+        return _Bridged(store)
+    impatient = copy(store)
+    impatient.patient = False
+    return impatient
+
+
+@asynccontextmanager
+async def held(role: Role) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        if path := config.current().path:
+            _warn_of_unused_keys()
+            backends.installed.store = await _opened(path, stack)
+        elif role != "scheduler":
+            await _check_index(backends.store())
+        yield
+
+
+async def _check_index(store: BaseStore) -> None:
+    if isinstance(store, PostgresStore) and (embedder := store.embedder):
+        await asyncio.to_thread(lambda: embedder.model)
+        await db.run(db.patiently, vectors.prepare, embedder.dims)
+
+
+def _warn_of_unused_keys() -> None:
+    for key in sorted(config.current().model_fields_set & {"index", "ttl"}):
+        logger.warning("store.%s has no effect: the store of store.path does that itself", key)
+
+
+async def _opened(path: str, stack: AsyncExitStack) -> BaseStore:
+    store = usercode.load(path, "store.path")
+    try:
+        if callable(store) and not isinstance(store, _READY_MADE):
+            store = store()
+        if isawaitable(store):
+            store = await store
+        if isinstance(store, AbstractAsyncContextManager):
+            store = await stack.enter_async_context(store)
+        elif isinstance(store, AbstractContextManager):
+            store = stack.enter_context(store)
+        if not isinstance(store, BaseStore):
+            raise TypeError(f"expected a BaseStore, not {type(store).__name__}")
+        await store.asearch(("agentserver", "probe"), limit=1)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ConfigError(f"{project.current().path}: store.path ({path}): {cause}") from None
+    return store
+
+
+_READY_MADE = (BaseStore, AbstractAsyncContextManager, AbstractContextManager)
+
+
+class _Bridged(BaseStore):
+    """A custom store need only be asynchronous, and belongs to the loop that opened it."""
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+        self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return bridge.call(self.abatch(ops))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await self._store.abatch(ops)

@@ -1,0 +1,33 @@
+"""The `store` section of `langgraph.json`."""
+
+from functools import cache
+
+from pydantic import Field
+
+from agentserver.core import project
+from agentserver.core.project import Section
+
+LONGEST_TTL_MINUTES = 1000 * 365 * 24 * 60
+
+
+class Index(Section):
+    dims: int = Field(ge=1, le=16_000)
+    embed: str = Field(min_length=1)
+    fields: list[str] | None = None
+
+
+class Ttl(Section):
+    default_ttl: float | None = Field(default=None, gt=0, le=LONGEST_TTL_MINUTES)
+    refresh_on_read: bool = True
+    sweep_interval_minutes: float | None = Field(default=None, gt=0, le=LONGEST_TTL_MINUTES)
+
+
+class Store(Section):
+    path: str | None = None
+    index: Index | None = None
+    ttl: Ttl = Ttl()
+
+
+@cache
+def current() -> Store:
+    return project.current().section("store", Store)

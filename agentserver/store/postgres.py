@@ -1,0 +1,130 @@
+"""The `BaseStore` over our tables, the same for graphs and for the HTTP routes."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import nullcontext
+from typing import Any
+
+from django.db import transaction
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+    validate_op_namespace,
+)
+
+from agentserver.core import db
+from agentserver.core.encoding import storable
+from agentserver.store import config, items, vectors
+from agentserver.store.embedding import Embedded, Embedder
+from agentserver.store.errors import InvalidOperation
+from agentserver.store.models import StoreItem, item_id
+
+
+class PostgresStore(BaseStore):
+    """A `patient` store waits out a short database outage, as a running graph should."""
+
+    supports_ttl = True
+
+    def __init__(
+        self, ttl: config.Ttl, embedder: Embedder | None = None, *, patient: bool = True
+    ) -> None:
+        self.ttl_config = {"default_ttl": ttl.default_ttl, "refresh_on_read": ttl.refresh_on_read}
+        self.embedder = embedder
+        self.patient = patient
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        batch = _Batch(ops, self.embedder)
+        if embedding := batch.start_embedding():
+            batch.embedded = embedding.result()
+        return db.call(self._perform, batch)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        batch = _Batch(ops, self.embedder)
+        if embedding := batch.start_embedding():
+            batch.embedded = await asyncio.wrap_future(embedding)
+        return await db.run(self._perform, batch)
+
+    def _perform(self, batch: "_Batch") -> list[Result]:
+        return db.patiently(batch.perform) if self.patient else batch.perform()
+
+
+class _Batch:
+    """As in LangGraph's own stores: reads come first, and the last put of an item wins."""
+
+    def __init__(self, ops: Iterable[Op], embedder: Embedder | None) -> None:
+        self.ops = [_checked(op) for op in ops]
+        self.puts = {item_id(op.namespace, op.key): op for op in self.ops if isinstance(op, PutOp)}
+        self.embedder = embedder
+        self.texts = {
+            pk: embedder.texts(op.value, items.embedded_fields(op))
+            for pk, op in self.puts.items()
+            if embedder and op.value is not None
+        }
+        self.embedded = Embedded({}, {})
+
+    def start_embedding(self) -> Future[Embedded] | None:
+        documents = [text for texts in self.texts.values() for text in texts]
+        queries = [op.query for op in self.ops if isinstance(op, SearchOp) and op.query]
+        if self.embedder and (documents or queries):
+            return self.embedder.start(documents, queries)
+        return None
+
+    def perform(self) -> list[Result]:
+        results = [self._read(op) for op in self.ops]
+        with transaction.atomic() if self.texts or len(self.puts) > 1 else nullcontext():
+            items.write(self.puts)
+            if self.texts:
+                vectors.replace(self.embedded.of(self.texts))
+        return results
+
+    def _read(self, op: Op) -> Result:
+        match op:
+            case GetOp():
+                found = _refreshed(items.get(op), op)
+                return Item(**_fields(found[0])) if found else None
+            case SearchOp():
+                found = _refreshed(self._search(op), op)
+                return [SearchItem(**_fields(row), score=vars(row).get("score")) for row in found]
+            case ListNamespacesOp():
+                return items.namespaces(op)
+        return None
+
+    def _search(self, op: SearchOp) -> list[StoreItem]:
+        if query := self.embedded.queries.get(op.query or ""):
+            return vectors.ranked(items.matching(op), query, op.offset, op.limit)
+        return items.newest(op)
+
+
+def _checked(op: Op) -> Op:
+    validate_op_namespace(op)
+    match op:
+        case PutOp(ttl=ttl) if ttl is not None and not 0 <= ttl <= config.LONGEST_TTL_MINUTES:
+            raise InvalidOperation(f"ttl: must be from 0 to {config.LONGEST_TTL_MINUTES} minutes")
+        case PutOp(value=value) if not isinstance(value, Mapping | None):
+            raise InvalidOperation(f"value: must be a mapping, not {type(value).__name__}")
+        case SearchOp() | ListNamespacesOp() if min(op.limit, op.offset) < 0:
+            raise InvalidOperation("limit and offset cannot be negative")
+        case SearchOp(query=str(query)):
+            return op._replace(query=storable(query))
+        case GetOp() | PutOp() | SearchOp() | ListNamespacesOp():
+            return op
+    raise InvalidOperation(f"Unknown operation {type(op).__name__}")
+
+
+def _refreshed(rows: list[StoreItem], op: GetOp | SearchOp) -> list[StoreItem]:
+    if op.refresh_ttl:
+        items.refresh(rows)
+    return rows
+
+
+def _fields(row: StoreItem) -> dict[str, Any]:
+    shown = {name: getattr(row, name) for name in ("key", "value", "created_at", "updated_at")}
+    return {"namespace": tuple(row.namespace), **shown}
