@@ -153,6 +153,9 @@ class DevServer:
         environ = self._options.environ
         grace = {**self._project.env, **environ}.get(GRACE_PERIOD, "").strip()
         return {
+            "AGENTSERVER_SELF_URL": self._project.env.get(
+                "AGENTSERVER_SELF_URL", self._options.url
+            ),
             **environ,
             **self._services.environ,
             GRACE_PERIOD: grace or str(DEFAULT_GRACE_SECONDS),
