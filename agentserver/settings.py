@@ -99,6 +99,7 @@ INSTALLED_APPS = [
     "agentserver.store",
     "assistants",
     "threads",
+    "threads.checkpoints",
     "webhooks",
     "runs",
     "crons",

@@ -72,14 +72,14 @@ current_loan: contextvars.ContextVar[Loan | None] = contextvars.ContextVar("loan
 
 async def run(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Do database work from a coroutine."""
-    return await asyncio.wrap_future(_submit(partial(function, *args, **kwargs)))
+    return await asyncio.wrap_future(submit(partial(function, *args, **kwargs)))
 
 
 def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Do database work from any thread, an event loop's own included."""
     if _role.uses_database:
         return function(*args, **kwargs)
-    return _submit(partial(function, *args, **kwargs)).result()
+    return submit(partial(function, *args, **kwargs)).result()
 
 
 def patiently(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -130,7 +130,8 @@ def _join_pool() -> None:
     _role.uses_database = True
 
 
-def _submit(work: Callable[[], T]) -> Future[T]:
+def submit(work: Callable[[], T]) -> Future[T]:
+    """Start database work without waiting for it."""
     in_context = partial(contextvars.copy_context().run, work)
     loan = current_loan.get()
     return (loan and loan.offer(in_context)) or pool().submit(_on_live_connection, in_context)

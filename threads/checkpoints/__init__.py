@@ -1,0 +1,1 @@
+"""Where graph state is kept. Other apps import `api` alone."""

@@ -1,0 +1,22 @@
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+
+class LeaseLost(Exception):
+    """This attempt no longer owns its run, so nothing was written."""
+
+
+@dataclass(frozen=True)
+class Fence:
+    """`statement` is a `SELECT … FOR SHARE` that gives a row while the attempt owns the run.
+
+    The names of its parameters begin with `fence_`.
+    """
+
+    run_id: UUID
+    statement: str
+    parameters: dict[str, Any]
+
+    def lost(self) -> LeaseLost:
+        return LeaseLost(f"This attempt no longer owns run {self.run_id}")

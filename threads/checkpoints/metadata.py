@@ -1,0 +1,20 @@
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from agentserver.core.secrets import is_secret
+
+
+def without_secrets(config: RunnableConfig) -> RunnableConfig:
+    """Savers copy a config's plain values into checkpoint metadata, which clients can read."""
+    configurable = config["configurable"]
+    hidden = {name for name in configurable if is_secret(name)}
+
+    def shown(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name not in hidden}
+
+    return {
+        **config,
+        "configurable": shown(configurable),
+        "metadata": shown(config.get("metadata") or {}),
+    }
