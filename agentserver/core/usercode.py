@@ -5,7 +5,9 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from functools import cache
+from inspect import isawaitable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -33,6 +35,21 @@ def load(reference: str, purpose: str) -> Any:
     if not hasattr(module, attribute):
         raise ConfigError(f"{where}: {location} defines no {attribute!r}")
     return getattr(module, attribute)
+
+
+async def opened(named: Any, kind: type, stack: AsyncExitStack) -> Any:
+    """A `kind`, given as itself, as a context manager, or as a function that returns either."""
+    ready_made = (kind, AbstractAsyncContextManager, AbstractContextManager)
+    found = named() if callable(named) and not isinstance(named, ready_made) else named
+    if isawaitable(found):
+        found = await found
+    if isinstance(found, AbstractAsyncContextManager):
+        found = await stack.enter_async_context(found)
+    elif isinstance(found, AbstractContextManager):
+        found = stack.enter_context(found)
+    if not isinstance(found, kind):
+        raise TypeError(f"expected a {kind.__name__}, not {type(found).__name__}")
+    return found
 
 
 @cache

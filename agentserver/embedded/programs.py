@@ -23,28 +23,33 @@ def cache_dir() -> Path:
 
 
 def program(name: str) -> Path:
-    prefix = cache_dir() / f"services-pg{POSTGRES_MAJOR}"
+    return fetched(f"services-pg{POSTGRES_MAJOR}", PACKAGES) / "bin" / name
+
+
+def fetched(name: str, packages: list[str]) -> Path:
+    """A directory in the cache, with these conda-forge packages installed in it."""
+    prefix = cache_dir() / name
     if not (prefix / ".complete").exists():
-        _install_once(prefix)
-    return prefix / "bin" / name
+        _install_once(prefix, packages)
+    return prefix
 
 
-def _install_once(prefix: Path) -> None:
+def _install_once(prefix: Path, packages: list[str]) -> None:
     if not prefix.parent.exists():
         prefix.parent.mkdir(parents=True, exist_ok=True)
         prefix.parent.chmod(0o755)
     with open(f"{prefix}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / ".complete").exists():
-            _download(prefix, lock.fileno())
+            _download(prefix, packages, lock.fileno())
             (prefix / ".complete").touch()
 
 
-def _download(prefix: Path, lock: int) -> None:
-    print(f"Fetching PostgreSQL and Valkey from conda-forge into {prefix}", file=sys.stderr)
+def _download(prefix: Path, packages: list[str], lock: int) -> None:
+    print(f"Fetching {', '.join(packages)} from conda-forge into {prefix}", file=sys.stderr)
     # In a process of its own, so that the solver's memory is given back.
     script = Path(__file__).with_name("download.py")
-    command = [sys.executable, "-P", str(script), str(prefix), *PACKAGES]
+    command = [sys.executable, "-P", str(script), str(prefix), *packages]
     if subprocess.run(command, umask=0o022, pass_fds=[lock]).returncode:
         raise EmbeddedError(
             "Could not fetch PostgreSQL and Valkey from conda-forge. Check the network and try "

@@ -4,13 +4,10 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
     AsyncExitStack,
     asynccontextmanager,
 )
 from copy import copy
-from inspect import isawaitable
 
 from langgraph.store.base import BaseStore, Op, Result
 
@@ -64,24 +61,12 @@ def _warn_of_unused_keys() -> None:
 async def _opened(path: str, stack: AsyncExitStack) -> BaseStore:
     store = usercode.load(path, "store.path")
     try:
-        if callable(store) and not isinstance(store, _READY_MADE):
-            store = store()
-        if isawaitable(store):
-            store = await store
-        if isinstance(store, AbstractAsyncContextManager):
-            store = await stack.enter_async_context(store)
-        elif isinstance(store, AbstractContextManager):
-            store = stack.enter_context(store)
-        if not isinstance(store, BaseStore):
-            raise TypeError(f"expected a BaseStore, not {type(store).__name__}")
+        store = await usercode.opened(store, BaseStore, stack)
         await store.asearch(("agentserver", "probe"), limit=1)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise ConfigError(f"{project.current().path}: store.path ({path}): {cause}") from None
     return store
-
-
-_READY_MADE = (BaseStore, AbstractAsyncContextManager, AbstractContextManager)
 
 
 class _Bridged(BaseStore):

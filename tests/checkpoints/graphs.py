@@ -11,6 +11,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Send, interrupt
 
 from threads.checkpoints.api import Fence, for_run
+from threads.checkpoints.saver import Saver
 
 
 def new_thread():
@@ -114,3 +115,20 @@ EVERYTHING = (
     .add_conditional_edges("act", route)
     .add_edge("child", "finish")
 )
+
+
+TABLES = ("checkpoints_checkpoint", "checkpoints_item", "checkpoints_write")
+
+
+def rows_of(sql, config):
+    query = "SELECT count(*) FROM {} WHERE thread_id = %s"
+    return [sql.execute(query.format(name), [thread_of(config)]).fetchone()[0] for name in TABLES]
+
+
+def say(config, text, saver=None):
+    return ECHO.compile(saver or run_saver()).invoke({"messages": [("user", text)]}, config)
+
+
+def heard(config):
+    state = ECHO.compile(Saver()).get_state(config)
+    return [message.content for message in state.values.get("messages", [])]

@@ -4,7 +4,7 @@ from django.http import HttpRequest
 
 from agentserver.core.admin import ReadOnlyAdmin
 from agentserver.core.encoding import storable
-from threads.checkpoints.models import Checkpoint, Item, Write
+from threads.checkpoints.models import Checkpoint, Item, PendingDeletion, Write
 
 
 class ByThreadAdmin(ReadOnlyAdmin):
@@ -36,3 +36,8 @@ class ItemAdmin(ByThreadAdmin):
 @admin.register(Write)
 class WriteAdmin(ByThreadAdmin):
     list_display = ("channel", "thread_id", "namespace", "checkpoint_id", "task_path", "run_id")
+
+
+@admin.register(PendingDeletion)
+class PendingDeletionAdmin(ReadOnlyAdmin):
+    list_display = ("thread_id", "queued_at")

@@ -1,4 +1,7 @@
-"""What the other apps use. Call the synchronous functions holding the thread's row lock."""
+"""What the other apps use, whatever the backend.
+
+Call the functions that change a thread in the transaction that holds its row lock.
+"""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -7,7 +10,8 @@ from uuid import UUID
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from agentserver.core import backends
-from threads.checkpoints import upkeep
+from threads.checkpoints import config, deletion, portable, upkeep
+from threads.checkpoints.external import ExternalSaver
 from threads.checkpoints.fence import Fence, LeaseLost
 from threads.checkpoints.run_saver import RunSaver
 
@@ -20,36 +24,78 @@ __all__ = [
     "keep_latest",
     "require",
     "roll_back",
+    "start_afresh",
     "storage",
 ]
 
 
 def for_run(fence: Fence) -> BaseCheckpointSaver:
+    if external := _external():
+        return external.fenced(fence)
     return RunSaver(fence, backends.checkpointer().serde)
 
 
 def require(capability: Literal["rollback", "prune"]) -> None:
-    """The built-in checkpointer has every capability."""
+    if external := _external():
+        external.require(capability)
 
 
 def delete_threads(thread_ids: Iterable[UUID | str]) -> None:
-    upkeep.delete_threads([str(thread_id) for thread_id in thread_ids])
+    doomed = [str(thread_id) for thread_id in thread_ids]
+    if external := _external():
+        for thread_id in doomed:
+            external.delete_thread(thread_id)
+    elif config.deferred_deletion().enqueues:
+        deletion.enqueue(doomed)
+    else:
+        upkeep.delete_threads(doomed)
+
+
+def start_afresh(thread_id: UUID | str) -> None:
+    """After inserting a thread under an id of the caller's choice, in the same transaction.
+
+    An earlier thread may have had that id, and its checkpoints may still await deletion.
+    """
+    deletion.finish_now(str(thread_id))
 
 
 def roll_back(thread_id: UUID | str, run_id: UUID) -> None:
-    upkeep.roll_back(str(thread_id), run_id)
+    if external := _external():
+        external.wait_for(external.adelete_for_runs([str(run_id)]))
+    else:
+        upkeep.roll_back(str(thread_id), run_id)
 
 
 def copy_thread(source: UUID | str, target: UUID | str) -> None:
-    upkeep.copy_thread(str(source), str(target))
+    if external := _external():
+        external.wait_for(external.acopy_thread(str(source), str(target)))
+    else:
+        upkeep.copy_thread(str(source), str(target))
 
 
 def keep_latest(thread_id: UUID | str) -> None:
     """Not while a run is executing on the thread: it may be building on an older checkpoint."""
-    upkeep.keep_latest(str(thread_id))
+    if external := _external():
+        external.wait_for(external.aprune([str(thread_id)]))
+    else:
+        upkeep.keep_latest(str(thread_id))
 
 
 def storage(thread_id: UUID | str) -> dict[str, Any]:
-    sections = upkeep.storage(str(thread_id))
-    total = sum(section["bytes"] for section in sections.values())
-    return {"thread_id": str(thread_id), "total_bytes": total, **sections}
+    if external := _external():
+        found = external.wait_for(portable.storage(external, str(thread_id)))
+    else:
+        found = upkeep.storage(str(thread_id))
+    by_channel = found.pop("by_channel")
+    found["channel_values"] = {
+        "count": sum(channel["versions"] for channel in by_channel.values()),
+        "bytes": sum(channel["bytes"] for channel in by_channel.values()),
+        "by_channel": by_channel,
+    }
+    total = sum(section["bytes"] for section in found.values())
+    return {"thread_id": str(thread_id), "total_bytes": total, **found}
+
+
+def _external() -> ExternalSaver | None:
+    saver = backends.checkpointer()
+    return saver if isinstance(saver, ExternalSaver) else None

@@ -1,6 +1,6 @@
 from django.apps import AppConfig
 
-from agentserver.core import backends
+from agentserver.core import backends, encryption, lifespan
 
 
 class CheckpointsConfig(AppConfig):
@@ -8,6 +8,11 @@ class CheckpointsConfig(AppConfig):
     label = "checkpoints"
 
     def ready(self) -> None:
+        from threads.checkpoints import backend, config
         from threads.checkpoints.saver import Saver
 
-        backends.installed.checkpointer = Saver()
+        encryption.check_settings()
+        config.deferred_deletion()
+        if config.backend() == "default":
+            backends.installed.checkpointer = Saver(serde=config.serializer())
+        lifespan.register(backend.held)

@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
-from agentserver.core.fields import JsonField
+from agentserver.core.fields import JsonField, SealedBytesField
 
 
 class NumberSetField(models.Field):
@@ -27,10 +27,10 @@ class Checkpoint(InNamespace):
     parent_id = models.TextField(db_collation="C", null=True)
     run_id = models.UUIDField(db_index=True)
     metadata = JsonField()
-    body = models.BinaryField(help_text="Versions, small values, and the order of the items.")
+    body = SealedBytesField(help_text="Versions, small values, and the order of the items.")
     items = NumberSetField(help_text="The numbers of the items that the body refers to.")
     filled = ArrayField(models.TextField(), help_text="The channels that have a value.")
-    inherited = models.BinaryField(null=True, help_text="Delta history of deleted ancestors.")
+    inherited = SealedBytesField(null=True, help_text="Delta history of deleted ancestors.")
 
     class Meta:
         constraints = [
@@ -47,7 +47,7 @@ class Item(InNamespace):
     """A list's element, or a whole value, shared by all the checkpoints that hold it."""
 
     number = models.BigIntegerField()
-    data = models.BinaryField()
+    data = SealedBytesField()
 
     class Meta:
         constraints = [
@@ -69,7 +69,7 @@ class Write(InNamespace):
     run_id = models.UUIDField(db_index=True)
     task_path = models.TextField()
     channel = models.TextField()
-    data = models.BinaryField()
+    data = SealedBytesField()
 
     class Meta:
         constraints = [
@@ -81,3 +81,13 @@ class Write(InNamespace):
 
     def __str__(self) -> str:
         return f"Write to {self.channel}"
+
+
+class PendingDeletion(models.Model):
+    """A deleted thread whose checkpoints are still to be removed."""
+
+    thread_id = models.TextField(primary_key=True, db_collation="C")
+    queued_at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    def __str__(self) -> str:
+        return self.thread_id

@@ -12,6 +12,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from agentserver.core import db
 from agentserver.core.encoding import dumps, storable
+from agentserver.core.encryption import seal, unseal
 from threads.checkpoints import values
 from threads.checkpoints.layout import Layout
 
@@ -164,7 +165,7 @@ def checkpoints(
         parent_id, stored_metadata, body, writes, numbers, data = row[3:]
         shared = items.setdefault(row[:2], {})
         shared.update(_items(numbers, data))
-        layout = Layout.unpack(body)
+        layout = layout_of(body)
         found.append(
             Stored(Address(*row[:3]), parent_id, stored_metadata, layout, _visible(writes), shared)
         )
@@ -180,7 +181,7 @@ def histories(address: Address, channels: Sequence[str]) -> dict[str, History]:
         for write in reversed(_visible(writes)):
             found[write[1]].writes.append(write)
         if body:
-            places, items = Layout.unpack(body).places, _items(numbers, data)
+            places, items = layout_of(body).places, _items(numbers, data)
             for channel in places.keys() & wanted:
                 found[channel].seed = places[channel].shape, places[channel].pieces(items)
         if inherited:
@@ -190,12 +191,16 @@ def histories(address: Address, channels: Sequence[str]) -> dict[str, History]:
     return found
 
 
+def layout_of(body: bytes) -> Layout:
+    return Layout.unpack(unseal(body))
+
+
 def as_inheritance(found: Mapping[str, History]) -> bytes:
-    return ormsgpack.packb({channel: (h.seed, h.writes) for channel, h in found.items()})
+    return seal(ormsgpack.packb({channel: (h.seed, h.writes) for channel, h in found.items()}))
 
 
 def _inherit(unfinished: Mapping[str, History], inherited: bytes) -> None:
-    for channel, (seed, writes) in ormsgpack.unpackb(inherited).items():
+    for channel, (seed, writes) in ormsgpack.unpackb(unseal(inherited)).items():
         if history := unfinished.get(channel):
             history.seed = seed
             history.writes.extend(reversed(writes))
@@ -207,7 +212,7 @@ def _conditions(given: Mapping[str, Any]) -> str:
 
 
 def _items(numbers: list[int] | None, data: list[bytes] | None) -> dict[int, bytes]:
-    return dict(zip(numbers or (), data or (), strict=True))
+    return dict(zip(numbers or (), map(unseal, data or ()), strict=True))
 
 
 def _visible(rows: str | None) -> list[DumpedWrite]:
@@ -218,7 +223,9 @@ def _visible(rows: str | None) -> list[DumpedWrite]:
         if index < 0 or (task_id, index) not in chosen:
             chosen[task_id, index] = row
     ordered = sorted(chosen.values(), key=lambda row: writes_sort_key(*row[:3]))
-    return [(task_id, channel, bytes.fromhex(data)) for _, task_id, _, channel, data in ordered]
+    return [
+        (task_id, channel, unseal(bytes.fromhex(data))) for _, task_id, _, channel, data in ordered
+    ]
 
 
 def _loaded(serde: SerializerProtocol, writes: Iterable[DumpedWrite]) -> list[tuple[str, str, Any]]:

@@ -11,7 +11,7 @@ from django.db.models.functions import Cast, Coalesce, Length
 
 from agentserver.core import db
 from threads.checkpoints import reading
-from threads.checkpoints.layout import LANE_BITS, Layout, lane
+from threads.checkpoints.layout import LANE_BITS, lane
 from threads.checkpoints.models import Checkpoint, Item, Write
 from threads.checkpoints.reading import Address
 
@@ -99,14 +99,9 @@ def keep_latest(thread_id: str) -> None:
 def storage(thread_id: str) -> dict[str, Any]:
     """Bytes as serialized, before PostgreSQL's compression, row headers and indexes."""
     size = Length("body") + Length(Cast("metadata", TextField())) + Coalesce(Length("inherited"), 0)
-    by_channel = _by_channel(thread_id)
     return {
         "checkpoints": _measured(Checkpoint.objects.filter(thread_id=thread_id), size),
-        "channel_values": {
-            "count": sum(channel["versions"] for channel in by_channel.values()),
-            "bytes": sum(channel["bytes"] for channel in by_channel.values()),
-            "by_channel": by_channel,
-        },
+        "by_channel": _by_channel(thread_id),
         "pending_writes": _measured(Write.objects.filter(thread_id=thread_id), Length("data")),
     }
 
@@ -120,7 +115,7 @@ def _delete(thread_id: str, checkpoint_rows: list[int]) -> None:
 def _detach(orphans: QuerySet[Checkpoint]) -> None:
     """Before a checkpoint loses its ancestors, give it what its delta channels need of them."""
     for row_id, body, *key in orphans.values_list("id", "body", *Address._fields):
-        layout = Layout.unpack(bytes(body))
+        layout = reading.layout_of(bytes(body))
         empty = layout.header["channel_versions"].keys() - layout.places.keys()
         channels = [channel for channel in empty if not channel.startswith(_PLUMBING)]
         inherited = None
@@ -137,7 +132,7 @@ def _by_channel(thread_id: str) -> dict[str, dict[str, int]]:
     inline: dict[str, dict[Any, int]] = defaultdict(dict)
     rows = Checkpoint.objects.filter(thread_id=thread_id).values_list("namespace", "body")
     for namespace, body in rows:
-        layout = Layout.unpack(bytes(body))
+        layout = reading.layout_of(bytes(body))
         for channel, place in layout.places.items():
             inline[channel][namespace, layout.version(channel)] = len(place.inline or b"")
     items = Item.objects.filter(thread_id=thread_id)

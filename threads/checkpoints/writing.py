@@ -14,6 +14,7 @@ from psycopg.errors import UniqueViolation
 
 from agentserver.core import db
 from agentserver.core.encoding import dumps
+from agentserver.core.encryption import seal
 from threads.checkpoints import reading, values
 from threads.checkpoints.fence import Fence
 from threads.checkpoints.layout import LANE_BITS, Layout
@@ -162,20 +163,20 @@ class _Batch:
                     "run_id": self._fence.run_id,
                     "task_path": new.task_path,
                     "channel": channel,
-                    "data": _as_text(data),
+                    "data": _sealed(data),
                 }
 
     def _add_checkpoint(self, new: NewCheckpoint) -> None:
         parent, key = self._parent(new), new.address._asdict()
         layout = Layout(new.header, lane_lengths=self._lanes(new.address, parent))
         for number, data in _lay_out(new, layout, parent):
-            self._items.append({**key, "number": number, "data": _as_text(data)})
+            self._items.append({**key, "number": number, "data": _sealed(data)})
         self.layouts[new.address] = layout
         self._checkpoints[new.address] = key | {
             "parent_id": new.parent_id,
             "run_id": new.run_id,
             "metadata": new.metadata,
-            "body": _as_text(layout.pack()),
+            "body": _sealed(layout.pack()),
             "items": layout.multirange(),
             "filled": list(layout.places),
         }
@@ -213,5 +214,5 @@ def _lay_out(new: NewCheckpoint, layout: Layout, parent: Layout) -> Iterator[tup
             yield from layout.place(channel, pieces, parent).items()
 
 
-def _as_text(data: bytes) -> str:
-    return b64encode(data).decode()
+def _sealed(data: bytes) -> str:
+    return b64encode(seal(data)).decode()

@@ -1,0 +1,97 @@
+"""Opens and probes a checkpointer other than ours, and holds it for the life of the process."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from importlib.util import find_spec
+from uuid import uuid4
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from agentserver.core import backends, bridge, encryption, project, usercode
+from agentserver.core.env import ConfigError
+from agentserver.core.lifespan import Role
+from threads.checkpoints import config
+from threads.checkpoints.external import CAPABILITIES, ExternalSaver, implements
+
+logger = logging.getLogger(__name__)
+
+REQUIRED = ("aget_tuple", "alist", "aput", "aput_writes", "adelete_thread")
+
+
+@asynccontextmanager
+async def held(role: Role) -> AsyncIterator[None]:
+    if config.backend() == "default":
+        yield
+        return
+    # On a loop of its own, it can serve a synchronous call made from any other loop's thread.
+    opened: Future[ExternalSaver] = Future()
+    closing: Future[None] = Future()
+    holder = asyncio.run_coroutine_threadsafe(
+        _hold(opened.set_result, closing), bridge.start_loop("checkpointer")
+    )
+    ready, ended = asyncio.wrap_future(opened), asyncio.wrap_future(holder)
+    try:
+        await asyncio.wait([ready, ended], return_when=asyncio.FIRST_COMPLETED)
+        backends.installed.checkpointer = opened.result() if opened.done() else await ended
+        yield
+    finally:
+        closing.set_result(None)
+        with suppress(ConfigError):
+            await ended
+
+
+async def _hold(announce: Callable[[ExternalSaver], None], closing: Future[None]) -> None:
+    """One task opens and closes the saver, as some context managers require."""
+    async with AsyncExitStack() as stack:
+        mongo = config.backend() == "mongo"
+        try:
+            saver = await (_open_mongo(stack) if mongo else _open_custom(stack))
+            await _probe(saver)
+        except ConfigError:
+            raise
+        except Exception as error:
+            where = "LS_MONGODB_URI" if mongo else _custom_path()
+            raise ConfigError(f"{where}: {type(error).__name__}: {error}") from None
+        announce(ExternalSaver(saver, asyncio.get_running_loop()))
+        await asyncio.wrap_future(closing)
+
+
+async def _open_mongo(stack: AsyncExitStack) -> BaseCheckpointSaver:
+    if not find_spec("langgraph.checkpoint.mongodb"):
+        raise ConfigError("The mongo checkpointer needs: pip install 'agentserver[mongo]'")
+    from threads.checkpoints import mongo
+
+    return stack.enter_context(mongo.connected())
+
+
+async def _open_custom(stack: AsyncExitStack) -> BaseCheckpointSaver:
+    named = usercode.load(config.section().path or "", "checkpointer.path")
+    saver = await usercode.opened(named, BaseCheckpointSaver, stack)
+    encrypts = saver.serde if isinstance(saver.serde, EncryptedSerializer) else None
+    if encryption.enabled() and not encrypts:
+        raise ConfigError(
+            f"{_custom_path()}: LANGGRAPH_AES_KEY is set, but a custom checkpointer must encrypt "
+            "for itself. Give it an EncryptedSerializer."
+        )
+    if config.section().serde:
+        serde = config.serializer()
+        saver.serde = EncryptedSerializer(encrypts.cipher, serde) if encrypts else serde
+    return saver
+
+
+async def _probe(saver: BaseCheckpointSaver) -> None:
+    name = type(saver).__name__
+    if missing := [method for method in REQUIRED if not implements(saver, method)]:
+        raise TypeError(f"{name} does not implement {', '.join(missing)}")
+    await saver.aget_tuple({"configurable": {"thread_id": str(uuid4()), "checkpoint_ns": ""}})
+    for method, feature in CAPABILITIES.values():
+        if not implements(saver, method):
+            logger.warning("%s has no %s, so %s will be refused", name, method, feature)
+
+
+def _custom_path() -> str:
+    return f"{project.current().path}: checkpointer.path ({config.section().path})"
