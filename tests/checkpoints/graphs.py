@@ -117,6 +117,14 @@ EVERYTHING = (
 )
 
 
+class Deltas(TypedDict):
+    turn: int
+    often: Annotated[list, DeltaChannel(extended, snapshot_frequency=3)]
+    seldom: Annotated[list, DeltaChannel(extended, snapshot_frequency=1000)]
+
+
+DELTAS = chain(Deltas, leaf, ask)
+
 TABLES = ("checkpoints_checkpoint", "checkpoints_item", "checkpoints_write")
 
 

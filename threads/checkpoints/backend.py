@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib.util import find_spec
+from typing import Any
 from uuid import uuid4
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -33,10 +34,13 @@ async def held(role: Role) -> AsyncIterator[None]:
     holder = asyncio.run_coroutine_threadsafe(
         _hold(opened.set_result, closing), bridge.start_loop("checkpointer")
     )
-    ready, ended = asyncio.wrap_future(opened), asyncio.wrap_future(holder)
+    ended = asyncio.wrap_future(holder)
+    either: list[asyncio.Future[Any]] = [asyncio.wrap_future(opened), ended]
     try:
-        await asyncio.wait([ready, ended], return_when=asyncio.FIRST_COMPLETED)
-        backends.installed.checkpointer = opened.result() if opened.done() else await ended
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if ended.done():
+            ended.result()  # Raises what kept it from opening.
+        backends.installed.checkpointer = opened.result()
         yield
     finally:
         closing.set_result(None)

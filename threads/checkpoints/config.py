@@ -4,7 +4,7 @@ from functools import cache
 from typing import Annotated, Any, Literal, get_args
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
 
 from agentserver.core import env, project
@@ -18,6 +18,13 @@ class SerdeSection(project.Section):
     allowed_json_modules: AllowList = None
     allowed_msgpack_modules: AllowList = None
     pickle_fallback: bool = True
+
+    @field_validator("allowed_msgpack_modules")
+    @classmethod
+    def _as_module_and_name(cls, given: AllowList) -> AllowList:
+        if not isinstance(given, list):
+            return given
+        return [(".".join(path[:-1]), path[-1]) for path in given]
 
     def serializer(self) -> JsonPlusSerializer:
         # An absent list is LangGraph's to decide, which follows LANGGRAPH_STRICT_MSGPACK.

@@ -93,7 +93,7 @@ class Layout:
 
     def by_digest(self, place: Place, start: int) -> dict[bytes, deque[int]]:
         # Equal elements keep a number each: sharing one would break the span at every repeat.
-        found = defaultdict(deque[int])
+        found: dict[bytes, deque[int]] = defaultdict(deque)
         for number in place.numbers[start:]:
             found[self.digests[number]].append(number)
         return found
