@@ -8,7 +8,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, inline_serializer
+from drf_spectacular.utils import OpenApiParameter, extend_schema, inline_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.views import APIView
@@ -43,6 +43,7 @@ def endpoint(
     body: Shape | None = None,
     query: Shape | None = None,
     returns: Any = OpenApiTypes.OBJECT,
+    headers: Iterable[OpenApiParameter] = (),
     **schema: Any,
 ) -> Callable[[Callable[..., HttpResponse]], Callable[..., HttpResponse]]:
     """Validate ids, `body` and `query`, pass them by name, and describe them in OpenAPI."""
@@ -59,7 +60,7 @@ def endpoint(
             return handler(view, request, **arguments)
 
         success = returns if isinstance(returns, dict) else {200 if returns else 204: returns}
-        described = {"request": body, "parameters": [query] if query else None, **schema}
+        described = {"request": body, "parameters": [*filter(None, [query]), *headers], **schema}
         return extend_schema(responses={**success, "4XX": _ERROR}, **described)(handle)
 
     return decorate
@@ -98,7 +99,7 @@ def page(rows: QuerySet, options: Json, show: Callable[[Any], Json]) -> HttpResp
 class LiveResponse(HttpResponse):
     """A body that a Channels consumer sends after the view has given its thread back.
 
-    The headers go out with the first chunk, which may be empty. `keep_alive` is sent when idle.
+    The headers go out at once. `keep_alive` goes out every few seconds, between chunks.
     """
 
     def __init__(

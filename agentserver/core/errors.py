@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.db import InterfaceError, OperationalError
@@ -44,6 +45,17 @@ class Invalid(APIException):
 
 class TooMany(APIException):
     status_code = 429
+
+
+@contextmanager
+def blaming_the_graph() -> Iterator[None]:
+    """Around a call into a user's graph: what it raises is the request's fault, not ours."""
+    try:
+        yield
+    except (*DATABASE_FAULTS, APIException, Auth.exceptions.HTTPException):
+        raise
+    except Exception as error:
+        raise BadRequest(f"{type(error).__name__}: {error}") from error
 
 
 def error_response(error: Exception, context: Any = None) -> HttpResponse:

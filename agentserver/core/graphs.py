@@ -91,7 +91,7 @@ def _compiled(graph: Any) -> Pregel:
         return graph.compile()
     if not isinstance(graph, Pregel):
         raise TypeError(
-            f"expected a graph or a function that gives one, not {type(graph).__name__}"
+            f"expected a graph or a graph factory, not {type(graph).__name__}"
         )
     return graph
 

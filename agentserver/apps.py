@@ -1,0 +1,10 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+
+
+class WiringConfig(AppConfig):
+    name = "agentserver"
+
+    def ready(self) -> None:
+        import_module("agentserver.celery")

@@ -1,0 +1,1 @@
+"""Each thread's replayable event log in Redis Streams."""

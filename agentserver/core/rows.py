@@ -1,0 +1,43 @@
+"""Model instances from hot-path SQL, without the cost of compiling a queryset each time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from django.db.models import Model
+
+from agentserver.core import db
+from agentserver.core.fields import JsonField
+
+M = TypeVar("M", bound=Model)
+
+
+class Columns(Generic[M]):
+    """Some of a model's fields. Those left out load on first use, as with `defer()`."""
+
+    def __init__(
+        self, model: type[M], *, only: Sequence[str] = (), defer: Sequence[str] = ()
+    ) -> None:
+        self._model = model
+        fields: Any = model._meta.concrete_fields
+        self._fields = [
+            field
+            for field in fields
+            if field.primary_key or (field.name in only if only else field.name not in defer)
+        ]
+        self._names = [field.attname for field in self._fields]
+        self.sql = ", ".join(f'{model._meta.db_table}."{field.column}"' for field in self._fields)
+
+    def instance(self, row: Sequence[Any], extras: Sequence[str] = ()) -> M:
+        """`extras` names the attributes that take the columns after the model's own."""
+        values = [
+            field.from_db_value(value, None, None) if isinstance(field, JsonField) else value
+            for field, value in zip(self._fields, row, strict=False)
+        ]
+        instance = self._model.from_db("default", self._names, values)
+        vars(instance).update(zip(extras, row[len(values) :], strict=True))
+        return instance
+
+    def one(self, clause: str, parameters: Mapping[str, Any], **extras: str) -> M | None:
+        selected = ", ".join([self.sql, *extras.values()])
+        found = db.execute(f"SELECT {selected} FROM {self._model._meta.db_table} {clause}", parameters)
+        return self.instance(found[0], list(extras)) if found else None

@@ -1,0 +1,76 @@
+"""The `config` and `context` that assistants and runs carry, and which keys are the server's."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+from agentserver.core.auth import User
+from agentserver.core.encoding import Json
+from agentserver.core.errors import BadRequest
+from agentserver.core.serializers import Object, Options, Text, validated
+
+_SERVER_KEYS = {"thread_id", "run_id", "assistant_id", "graph_id", "callbacks", "cron_id"}
+_SERVER_PREFIXES = ("__", "langgraph_auth_")
+_CHECKPOINT_KEYS = {"checkpoint_id", "checkpoint_ns", "checkpoint_map"}
+# A RemoteGraph that is used as a subgraph resumes through these.
+REMOTE_RESUME_KEYS = ("__pregel_resuming", "__pregel_resume_map")
+
+
+class _KnownKeys(Options):
+    tags = serializers.ListField(child=Text(allow_blank=True), required=False)
+    recursion_limit = serializers.IntegerField(min_value=1, max_value=2**31, required=False)
+    max_concurrency = serializers.IntegerField(min_value=1, max_value=2**31, required=False)
+    run_name = Text(required=False, allow_blank=True)
+    metadata = Object(required=False)
+    configurable = Object(required=False)
+
+
+class Config(Object):
+    def to_internal_value(self, data: Any) -> Json:
+        given = super().to_internal_value(data)
+        other = {key: value for key, value in given.items() if key not in _KnownKeys._declared_fields}
+        return {**other, **validated(_KnownKeys, given)}
+
+
+def own_values(configurable: Json) -> Json:
+    """The keys that a client is free to choose."""
+    return {
+        key: value
+        for key, value in configurable.items()
+        if not (key in _SERVER_KEYS or key in _CHECKPOINT_KEYS or key.startswith(_SERVER_PREFIXES))
+    }
+
+
+def mirrored(config: Json, context: Json | None) -> tuple[Json, Json]:
+    """`context` and `config.configurable` are two names for the same values."""
+    configurable = config.get("configurable", {})
+    if not context:
+        return config, own_values(configurable)
+    if own_values(configurable):
+        raise BadRequest("Send context or config.configurable, not both: they mirror each other.")
+    return {**config, "configurable": {**configurable, **context}}, context
+
+
+def merged(*configs: Json) -> Json:
+    """Later configs win, key by key. The server's own keys are dropped from all of them."""
+    result: Json = {"configurable": {}}
+    for config in configs:
+        for key, value in config.items():
+            if key in ("configurable", "metadata"):
+                result[key] = {**result.get(key, {}), **value}
+            elif key in _KnownKeys._declared_fields:
+                result[key] = value
+            else:
+                result["configurable"][key] = value  # As LangChain does, but before the filter.
+    return {**result, "configurable": own_values(result["configurable"])}
+
+
+def user_values(user: User | None) -> Json:
+    """How a graph learns who it is working for."""
+    if user is None:
+        return {}
+    return {
+        "langgraph_auth_user": user,
+        "langgraph_auth_user_id": user.identity,
+        "langgraph_auth_permissions": list(user.permissions),
+    }

@@ -1,0 +1,22 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from agentserver.core import env
+from agentserver.management.base import ServingCommand
+
+
+class Command(ServingCommand):
+    help = "Serve the API and the admin in one process."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("--host", default=env.text("LANGGRAPH_SERVER_HOST", "127.0.0.1"))
+        parser.add_argument("--port", type=int, default=2024)
+
+    def handle(self, *args: Any, host: str, port: int, **options: Any) -> None:
+        # Importing Daphne installs Twisted's reactor, which --help has no need of.
+        from agentserver.asgi import application
+        from agentserver.serving.daphne import serve
+
+        serve(application, host, port)

@@ -1,0 +1,132 @@
+"""The Channels consumer through which every HTTP request reaches its Django view."""
+
+import asyncio
+import io
+import logging
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing
+from functools import cache
+from typing import Any
+
+from channels.generic.http import AsyncHttpConsumer
+from django.conf import settings
+from django.core.handlers.asgi import ASGIRequest
+from django.core.handlers.base import BaseHandler
+from django.http import HttpRequest
+from django.urls import get_resolver
+from starlette.types import Receive, Scope, Send
+
+from agentserver.core import db
+from agentserver.core.api import LiveResponse
+from agentserver.core.errors import Invalid, TooLarge, error_response
+
+logger = logging.getLogger(__name__)
+
+
+def too_large() -> TooLarge:
+    return TooLarge(f"The body is over the limit of {settings.MAX_BODY_BYTES} bytes.")
+
+
+def api_view(request: ASGIRequest) -> Any:
+    """Straight to the DRF view: no session, no CSRF, no thread of the request's own."""
+    try:
+        if b"%2f" in request.scope.get("raw_path", b"").lower():
+            raise Invalid("path: An id cannot hold a slash.")
+        request.resolver_match = match = get_resolver().resolve(request.path_info)
+        return match.func(request, **match.kwargs)
+    except Exception as error:
+        return error_response(error)
+
+
+def site_view(request: HttpRequest) -> Any:
+    """The admin and static files, through Django's middleware."""
+    return _site_handler().get_response(request)
+
+
+@cache
+def _site_handler() -> BaseHandler:
+    handler = BaseHandler()
+    handler.load_middleware()
+    return handler
+
+
+class ViewConsumer(AsyncHttpConsumer):
+    """Runs a view on the database pool. A live body is then sent with no thread held."""
+
+    def __init__(self, view: Callable[[ASGIRequest], Any]) -> None:
+        super().__init__()
+        self.view = view
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The base class would see no disconnect until the response was over.
+        self.scope, self.receive, self.base_send = scope, receive, send
+        size, more = 0, True
+        while more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return
+            self.body.append(message.get("body", b""))
+            size, more = size + len(self.body[-1]), message.get("more_body", False)
+            if size > settings.MAX_BODY_BYTES:
+                await self.respond(error_response(too_large()))
+                return
+        await self.respond(await db.run(self.call_view))
+
+    def call_view(self) -> Any:
+        body, self.body = b"".join(self.body), []
+        request = ASGIRequest(self.scope, io.BytesIO(body))
+        request.META["CONTENT_LENGTH"] = str(len(body))  # A chunked request has none.
+        return self.view(request)
+
+    async def respond(self, response: Any) -> None:
+        headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]
+        headers += [(b"set-cookie", c.OutputString().encode()) for c in response.cookies.values()]
+        if isinstance(response, LiveResponse):
+            await self.send_headers(status=response.status_code, headers=headers)
+            await self.send_live(response)
+        elif response.streaming:
+            await self.send_headers(status=response.status_code, headers=headers)
+            await self.send_live(LiveResponse(_pulled(response)), keep_alive=False)
+        else:
+            if response.status_code not in (204, 304) and "Content-Length" not in response:
+                headers.append((b"content-length", b"%d" % len(response.content)))
+            await self.send_response(response.status_code, response.content, headers=headers)
+
+    async def send_live(self, response: LiveResponse, keep_alive: bool = True) -> None:
+        await self.send_body(b"", more_body=True)
+        sending = asyncio.create_task(self.send_chunks(response))
+        hang_up = asyncio.ensure_future(self.receive())
+        try:
+            while not (sending.done() or hang_up.done()):
+                await asyncio.wait(
+                    (sending, hang_up),
+                    timeout=settings.KEEP_ALIVE_SECONDS,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                if keep_alive and not (sending.done() or hang_up.done()):
+                    await self.send_body(response.keep_alive, more_body=True)
+            finished = sending.done()
+        finally:
+            sending.cancel()
+            hang_up.cancel()
+        if finished:
+            sending.result()
+            await self.send_body(b"")
+        elif response.on_disconnect:
+            await asyncio.shield(response.on_disconnect())
+
+    async def send_chunks(self, response: LiveResponse) -> None:
+        async with aclosing(response.chunks) as chunks:
+            async for chunk in chunks:
+                await self.send_body(chunk, more_body=True)
+
+
+async def _pulled(response: Any) -> AsyncGenerator[bytes, None]:
+    """A synchronous streaming response. Each piece may be made on a different connection."""
+    pieces: Iterator[bytes] = iter(response)
+    try:
+        while (piece := await db.run(lambda: next(pieces, None))) is not None:
+            yield piece
+    finally:
+        for close in response._resource_closers:
+            close()

@@ -1,0 +1,156 @@
+"""Daphne, with what it lacks: a lifespan, push-back on slow readers and a limit on bodies."""
+
+import asyncio
+import logging
+from typing import Any
+
+from daphne.endpoints import build_endpoint_description_strings
+from daphne.http_protocol import WebRequest
+from daphne.server import Server, twisted_loop
+from django.conf import settings
+from starlette.types import ASGIApp
+from twisted.internet import defer
+
+from agentserver.core.env import ConfigError
+from agentserver.core.errors import error_response
+from agentserver.serving.consumers import too_large
+from agentserver.serving.process import held, serving
+
+logger = logging.getLogger(__name__)
+
+_SHUTDOWN_SECONDS = 10
+_BACKLOG = 4096
+
+
+def serve(application: ASGIApp, host: str, port: int) -> None:
+    (endpoint,) = build_endpoint_description_strings(host=host, port=port)
+    server = _Server(
+        application,
+        [f"{endpoint}:backlog={_BACKLOG}"],
+        request_buffer_size=2**18,
+        server_name="agentserver",
+        websocket_max_message_size=settings.MAX_BODY_BYTES,
+        websocket_max_frame_size=settings.MAX_BODY_BYTES,
+    )
+    with held(serving("api"), twisted_loop.run_until_complete):
+        server.run()
+    if server.failure:
+        raise ConfigError(server.failure)
+
+
+class _Valve:
+    """Twisted shuts it while the client's socket is full."""
+
+    def __init__(self) -> None:
+        self.open = asyncio.Event()
+        self.open.set()
+
+    def pauseProducing(self) -> None:
+        self.open.clear()
+
+    def resumeProducing(self) -> None:
+        self.open.set()
+
+    stopProducing = resumeProducing
+
+
+class _Request(WebRequest):
+    valve: _Valve | None = None
+    received = 0
+    refused = False
+
+    def gotLength(self, length: int | None) -> None:
+        super().gotLength(length)
+        # Small writes, such as one token, must not wait for an acknowledgement.
+        self.channel.transport.setTcpNoDelay(True)
+        if (length or 0) > settings.MAX_BODY_BYTES:
+            self._refuse()
+
+    def handleContentChunk(self, data: bytes) -> None:
+        self.received += len(data)
+        if self.received > settings.MAX_BODY_BYTES:
+            self._refuse()
+        if not self.refused:
+            super().handleContentChunk(data)
+
+    def requestReceived(self, *arguments: Any) -> None:
+        if self.refused:
+            self.channel.loseConnection()
+        else:
+            super().requestReceived(*arguments)
+
+    def connectionLost(self, reason: Any) -> None:
+        if self.valve:
+            self.valve.open.set()
+        super().connectionLost(reason)
+
+    def finish(self) -> None:
+        if self.producer:
+            self.unregisterProducer()
+        super().finish()
+
+    def handle_exception(self, exception: Exception) -> None:
+        if self._response_started and not self.finished:
+            self.channel.transport.abortConnection()  # So that the client knows it is cut short.
+        elif not self.finished:
+            super().handle_exception(exception)
+
+    def _refuse(self) -> None:
+        """Answer now, and discard the rest: closing would reset a client that is still sending."""
+        if not self.refused:
+            self.refused = True
+            body = error_response(too_large()).content
+            self.channel.transport.write(
+                b"HTTP/1.1 413 Content Too Large\r\nContent-Type: application/json\r\n"
+                b"Connection: close\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+            )
+
+
+class _Server(Server):
+    failure = ""
+
+    def listen_success(self, port: Any) -> None:
+        self.port = port
+        build = self.http_factory.buildProtocol
+
+        def build_with_our_requests(address: Any) -> Any:
+            protocol = build(address)
+            protocol.requestFactory = _Request
+            return protocol
+
+        self.http_factory.buildProtocol = build_with_our_requests
+        logger.info("api is ready on http://%s:%s", port.getHost().host, port.getHost().port)
+
+    def listen_error(self, failure: Any) -> None:
+        self.failure = failure.getErrorMessage()
+        self.stop()
+
+    async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
+        if message.get("more_body") and protocol.channel and not protocol.finished:
+            if not protocol.valve:
+                protocol.valve = _Valve()
+                protocol.registerProducer(protocol.valve, streaming=True)
+            await protocol.valve.open.wait()
+        await super().handle_reply(protocol, message)
+
+    def kill_all_applications(self) -> Any:
+        return defer.Deferred.fromFuture(asyncio.ensure_future(self._wind_down()))
+
+    async def _wind_down(self) -> None:
+        """Let short requests end, then cut the streams, which clients resume elsewhere."""
+        self.port.stopListening()
+        running = {
+            task: protocol
+            for protocol, details in self.connections.items()
+            if (task := details.get("application_instance")) and not task.done()
+        }
+        short = [
+            task
+            for task, protocol in running.items()
+            if isinstance(protocol, _Request) and not protocol.valve
+        ]
+        if short:
+            await asyncio.wait(short, timeout=_SHUTDOWN_SECONDS)
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)

@@ -1,0 +1,92 @@
+"""Starting and ending any serving process."""
+
+import asyncio
+import gc
+import logging
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+from django.conf import settings
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+from django.urls import get_resolver
+
+from agentserver.core import bridge, db, graphs, lifespan, project
+from agentserver.core.env import ConfigError
+from agentserver.core.errors import DATABASE_FAULTS
+from agentserver.core.events import writer
+from agentserver.core.lifespan import Role
+from agentserver.core.models import Secret
+
+logger = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def serving(role: Role) -> AsyncIterator[None]:
+    """Check the project and the database, then hold the apps' resources open."""
+    bridge.adopt(asyncio.get_running_loop())
+    _check_configuration()
+    # Off the loop, since modules that call asyncio.run() as they load are common.
+    await asyncio.to_thread(graphs.load)
+    await db.run(_check_database)
+    async with lifespan.holding(role):
+        if role == "api":
+            get_resolver().check()
+        gc.freeze()  # What is loaded by now stays, so the collector need not keep visiting it.
+        yield
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.wrap_future(writer.flush()), 3)
+
+
+@contextmanager
+def held(
+    resource: AbstractAsyncContextManager[Any], wait: Callable[[Coroutine[Any, Any, Any]], Any]
+) -> Iterator[None]:
+    """Hold an async resource around blocking code. One task enters and leaves it, as anyio needs."""
+    entered, released = asyncio.Event(), asyncio.Event()
+
+    async def hold() -> None:
+        async with resource:
+            entered.set()
+            await released.wait()
+
+    async def enter() -> asyncio.Task[None]:
+        holder = asyncio.create_task(hold())
+        holder.add_done_callback(lambda _: entered.set())
+        await entered.wait()
+        if holder.done():
+            holder.result()
+        return holder
+
+    async def leave() -> None:
+        released.set()
+        await holder
+
+    holder = wait(enter())
+    try:
+        yield
+    finally:
+        wait(leave())
+
+
+def _check_configuration() -> None:
+    current = project.current()
+    if not current.graphs:
+        raise ConfigError(f"There is no {current.path}. Name the file with --config.")
+    if current.env_file and not current.env_file.exists():
+        logger.warning("%s: env: there is no file %s", current.path, current.env_file)
+    for name in ("DATABASE_URI", "REDIS_URI"):
+        if not getattr(settings, name):
+            raise ConfigError(f"{name} is not set. Set it, or use `agentserver dev`.")
+
+
+def _check_database() -> None:
+    try:
+        migrations = MigrationExecutor(connection)
+    except DATABASE_FAULTS as error:
+        raise ConfigError(f"DATABASE_URI: {error}") from None
+    if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
+        raise ConfigError("The database is not up to date. Run `agentserver migrate`.")
+    if not settings.GIVEN_SECRET_KEY:
+        settings.SECRET_KEY = Secret.named("django")

@@ -1,0 +1,21 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from django.apps import AppConfig
+
+from agentserver.core import db, lifespan
+
+
+class AssistantsConfig(AppConfig):
+    name = "assistants"
+
+    def ready(self) -> None:
+        lifespan.register(_default_assistants)
+
+
+@asynccontextmanager
+async def _default_assistants(role: lifespan.Role) -> AsyncIterator[None]:
+    from assistants.operations import create_defaults
+
+    await db.run(create_defaults)
+    yield

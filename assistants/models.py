@@ -1,0 +1,47 @@
+import uuid
+
+from django.contrib.postgres.indexes import GinIndex
+from django.db import models
+
+from agentserver.core.fields import JsonField
+
+VERSIONED_FIELDS = ("graph_id", "name", "description", "config", "context", "metadata", "version")
+
+
+class Definition(models.Model):
+    graph_id = models.TextField()
+    name = models.TextField()
+    description = models.TextField(null=True)
+    config = JsonField(default=dict)
+    context = JsonField(default=dict)
+    metadata = JsonField(default=dict)
+    version = models.IntegerField(default=1)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return f"{self.name} (version {self.version})"
+
+
+class Assistant(Definition):
+    """A named configuration of a graph. It holds a copy of its current version."""
+
+    assistant_id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        indexes = [
+            GinIndex(fields=["metadata"], opclasses=["jsonb_path_ops"], name="assistant_metadata"),
+            models.Index(fields=["created_at"], name="assistant_created"),
+        ]
+
+
+class AssistantVersion(Definition):
+    assistant = models.ForeignKey(Assistant, models.CASCADE, "versions", db_index=False)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["assistant", "version"], name="one_row_per_version")
+        ]

@@ -1,0 +1,170 @@
+"""Finding and changing assistants, each behind the caller's authorization."""
+
+from uuid import UUID, uuid4, uuid5
+
+from django.db import IntegrityError, transaction
+from django.db.models import Max, Q, QuerySet
+
+from agentserver.core import graphs, project, runconfig
+from agentserver.core.auth import Caller
+from agentserver.core.encoding import Json
+from agentserver.core.errors import Conflict, Invalid, NotFound
+from assistants import signals
+from assistants.models import VERSIONED_FIELDS, Assistant, AssistantVersion
+
+_DEFAULT_ID_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
+
+
+def default_id(graph_id: str) -> UUID:
+    return uuid5(_DEFAULT_ID_NAMESPACE, graph_id)
+
+
+def id_of(reference: str | UUID) -> UUID:
+    """A graph's name stands for its default assistant."""
+    if graphs.exists(reference):
+        return default_id(str(reference))
+    try:
+        return UUID(str(reference))
+    except ValueError:
+        known = ", ".join(project.current().graphs)
+        raise Invalid(f"assistant_id: Must be a UUID or one of the graphs: {known}.") from None
+
+
+def readable(caller: Caller, reference: str | UUID) -> Assistant:
+    assistant_id = id_of(reference)
+    allowed = caller.authorize("assistants", "read", {"assistant_id": assistant_id})
+    return _one(Assistant.objects.filter(allowed), assistant_id)
+
+
+def runnable(caller: Caller, reference: str | UUID) -> Assistant:
+    """Anyone may run a graph's default assistant, whatever hides it from them."""
+    assistant_id = id_of(reference)
+    if graph_id := _default_graph(assistant_id):
+        return _default(graph_id)
+    assistant = readable(caller, assistant_id)
+    graphs.require(assistant.graph_id)
+    return assistant
+
+
+def matching(caller: Caller, filters: Json) -> QuerySet[Assistant]:
+    value = {"graph_id": None, "metadata": {}, "limit": 0, "offset": 0, **filters}
+    found = Assistant.objects.filter(caller.authorize("assistants", "search", value))
+    if graph_id := filters.get("graph_id"):
+        graphs.require(graph_id)
+        found = found.filter(graph_id=graph_id)
+    if name := filters.get("name"):
+        found = found.filter(name__icontains=name)
+    return found.filter(metadata__contains=value["metadata"]) if value["metadata"] else found
+
+
+def create(caller: Caller, given: Json) -> Assistant:
+    graphs.require(given["graph_id"])
+    config, context = runconfig.mirrored(given.get("config", {}), given.get("context"))
+    value = {"assistant_id": uuid4(), "metadata": {}, **given, "config": config, "context": context}
+    allowed = caller.authorize("assistants", "create", value)
+    assistant_id = value["assistant_id"]
+    if created := _inserted(assistant_id, value):
+        return created
+    if given["if_exists"] == "do_nothing":
+        allowed &= caller.authorize("assistants", "read", {"assistant_id": assistant_id})
+        if existing := Assistant.objects.filter(allowed, pk=assistant_id).first():
+            return existing
+    raise Conflict(f"Assistant {assistant_id} already exists.")
+
+
+@transaction.atomic
+def update(caller: Caller, reference: str | UUID, given: Json) -> Assistant:
+    if "graph_id" in given:
+        graphs.require(given["graph_id"])
+    value = {"metadata": {}, **given}
+    assistant = _locked(caller, "update", reference, value)
+    for name in value.keys() & {"graph_id", "name", "description"}:
+        setattr(assistant, name, value[name])
+    if "config" in value or "context" in value:
+        kept = {key: item for key, item in assistant.config.items() if key != "configurable"}
+        assistant.config, assistant.context = runconfig.mirrored(
+            value.get("config", kept), value.get("context")
+        )
+    assistant.metadata = {**assistant.metadata, **(value["metadata"] or {})}
+    assistant.version = assistant.versions.aggregate(highest=Max("version"))["highest"] + 1
+    assistant.save()
+    _keep_version(assistant)
+    return assistant
+
+
+@transaction.atomic
+def set_latest(caller: Caller, reference: str | UUID, version: int) -> Assistant:
+    assistant = _locked(caller, "update", reference, {"version": version})
+    chosen = version_of(assistant, version)
+    for name in VERSIONED_FIELDS:
+        setattr(assistant, name, getattr(chosen, name))
+    assistant.save()
+    return assistant
+
+
+def version_of(assistant: Assistant, version: int) -> AssistantVersion:
+    if not (found := assistant.versions.filter(version=version).first()):
+        raise NotFound(f"Assistant {assistant.pk} has no version {version}.")
+    return found
+
+
+@transaction.atomic
+def delete(caller: Caller, reference: str | UUID, *, delete_threads: bool = False) -> None:
+    assistant = _locked(caller, "delete", reference, {})
+    signals.deleting.send(
+        Assistant, assistant_id=assistant.pk, delete_threads=delete_threads, caller=caller
+    )
+    assistant.delete()
+
+
+def create_defaults() -> None:
+    for graph_id in project.current().graphs:
+        _default(graph_id)
+
+
+def _default(graph_id: str) -> Assistant:
+    assistant_id = default_id(graph_id)
+    try:
+        return Assistant.objects.get(pk=assistant_id)
+    except Assistant.DoesNotExist:
+        fields = {
+            "graph_id": graph_id,
+            "name": graph_id,
+            "description": project.current().graphs[graph_id].description,
+            "metadata": {"created_by": "system"},
+        }
+        return _inserted(assistant_id, fields) or Assistant.objects.get(pk=assistant_id)
+
+
+def _default_graph(assistant_id: UUID) -> str | None:
+    if assistant_id.version != 5:
+        return None
+    return next((g for g in project.current().graphs if default_id(g) == assistant_id), None)
+
+
+def _inserted(assistant_id: UUID, fields: Json) -> Assistant | None:
+    definition = {name: fields[name] for name in VERSIONED_FIELDS if name in fields}
+    try:
+        with transaction.atomic():
+            assistant = Assistant.objects.create(assistant_id=assistant_id, **definition)
+            _keep_version(assistant)
+    except IntegrityError:
+        return None
+    return assistant
+
+
+def _keep_version(assistant: Assistant) -> None:
+    assistant.versions.create(**{name: getattr(assistant, name) for name in VERSIONED_FIELDS})
+
+
+def _locked(caller: Caller, action: str, reference: str | UUID, value: Json) -> Assistant:
+    value["assistant_id"] = assistant_id = id_of(reference)
+    allowed = caller.authorize("assistants", action, value)
+    return _one(Assistant.objects.select_for_update(no_key=True).filter(allowed), assistant_id)
+
+
+def _one(among: QuerySet[Assistant], assistant_id: UUID) -> Assistant:
+    try:
+        return among.get(pk=assistant_id)
+    except Assistant.DoesNotExist:
+        raise NotFound(f"Assistant {assistant_id} not found.") from None

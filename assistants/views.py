@@ -1,0 +1,96 @@
+from django.http import HttpResponse
+from rest_framework.request import Request
+
+from agentserver.core.api import ApiView, endpoint, no_content, page, reply, sorted_by
+from agentserver.core.encoding import Json
+from agentserver.core.serializers import represented
+from assistants import introspection, operations
+from assistants import serializers as shapes
+from assistants.models import Assistant
+from assistants.serializers import AssistantSerializer, AssistantVersionSerializer
+
+
+def _shown(assistant: Assistant) -> HttpResponse:
+    return reply(represented(AssistantSerializer, assistant))
+
+
+class Assistants(ApiView):
+    @endpoint(body=shapes.AssistantCreate, returns=AssistantSerializer)
+    def post(self, request: Request, body: Json) -> HttpResponse:
+        """Create an assistant."""
+        return _shown(operations.create(self.caller, body))
+
+
+class Search(ApiView):
+    @endpoint(body=shapes.AssistantSearch, returns=AssistantSerializer(many=True))
+    def post(self, request: Request, body: Json) -> HttpResponse:
+        """List the assistants that match."""
+        found = sorted_by(operations.matching(self.caller, body), body)
+        return page(found, body, lambda row: represented(AssistantSerializer, row, body.get("select")))
+
+
+class Count(ApiView):
+    @endpoint(body=shapes.AssistantFilters, returns=int)
+    def post(self, request: Request, body: Json) -> HttpResponse:
+        """Count the assistants that match."""
+        return reply(operations.matching(self.caller, body).count())
+
+
+class One(ApiView):
+    @endpoint(returns=AssistantSerializer)
+    def get(self, request: Request, assistant_id: str) -> HttpResponse:
+        """Read an assistant. A graph's name stands for its default assistant."""
+        return _shown(operations.readable(self.caller, assistant_id))
+
+    @endpoint(body=shapes.AssistantPatch, returns=AssistantSerializer)
+    def patch(self, request: Request, assistant_id: str, body: Json) -> HttpResponse:
+        """Make a new version. Metadata is merged; other fields are replaced."""
+        return _shown(operations.update(self.caller, assistant_id, body))
+
+    @endpoint(query=shapes.AssistantDeletion, returns=None)
+    def delete(self, request: Request, assistant_id: str, query: Json) -> HttpResponse:
+        """Delete an assistant with its versions and crons."""
+        operations.delete(self.caller, assistant_id, **query)
+        return no_content()
+
+
+class Versions(ApiView):
+    @endpoint(body=shapes.VersionSearch, returns=AssistantVersionSerializer(many=True))
+    def post(self, request: Request, assistant_id: str, body: Json) -> HttpResponse:
+        """List versions, newest first."""
+        versions = operations.readable(self.caller, assistant_id).versions
+        found = versions.filter(metadata__contains=body["metadata"]).order_by("-version")
+        return page(found, body, lambda row: represented(AssistantVersionSerializer, row))
+
+
+class Latest(ApiView):
+    @endpoint(body=shapes.VersionChoice, returns=AssistantSerializer)
+    def post(self, request: Request, assistant_id: str, body: Json) -> HttpResponse:
+        """Make a version the current one."""
+        return _shown(operations.set_latest(self.caller, assistant_id, body["version"]))
+
+
+class Drawing(ApiView):
+    @endpoint(query=shapes.DrawingOptions)
+    def get(self, request: Request, assistant_id: str, query: Json) -> HttpResponse:
+        """The graph's nodes and edges."""
+        assistant = operations.readable(self.caller, assistant_id)
+        return reply(introspection.drawing(self.caller, assistant, query["xray"]))
+
+
+class Schemas(ApiView):
+    @endpoint()
+    def get(self, request: Request, assistant_id: str) -> HttpResponse:
+        """JSON Schemas of the graph's input, output, state and context."""
+        assistant = operations.readable(self.caller, assistant_id)
+        return reply(introspection.schemas(self.caller, assistant))
+
+
+class Subgraphs(ApiView):
+    @endpoint(query=shapes.SubgraphOptions)
+    def get(
+        self, request: Request, assistant_id: str, query: Json, namespace: str | None = None
+    ) -> HttpResponse:
+        """The schemas of subgraphs, by namespace."""
+        assistant = operations.readable(self.caller, assistant_id)
+        return reply(introspection.subgraphs(self.caller, assistant, namespace, query["recurse"]))

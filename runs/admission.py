@@ -1,0 +1,160 @@
+"""The one way to start a run, for REST, crons, the other protocols and the admin alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from uuid import UUID, uuid4
+
+from django.conf import settings
+from django.db import transaction
+
+from agentserver.core import runconfig
+from agentserver.core.auth import Caller
+from agentserver.core.changes import Changes, atomic_changes
+from agentserver.core.encoding import Json
+from agentserver.core.errors import Conflict, TooMany
+from assistants import operations as assistants
+from assistants.models import Definition
+from runs import idempotency, lifecycle
+from runs.audit import Reason
+from runs.models import UNFINISHED, Cause, Run, Strategy
+from threads import access
+from threads import operations as threads
+from threads.models import Thread
+
+_KWARGS = (
+    *("input", "command", "checkpoint", "stream_mode", "stream_resumable", "interrupt_before"),
+    *("interrupt_after", "durability", "strict_resume", "webhook", "feedback_keys"),
+    "langsmith_tracer",
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the server, and not the request's body, says about a run."""
+
+    key: idempotency.Key | None = None
+    cause: str | None = None
+    assistant_version: int | None = None
+    configurable: Json = field(default_factory=dict)
+    """Added to the config, which clients can read back."""
+    private_configurable: Json = field(default_factory=dict)
+    """Given to the graph alone: values from headers, say."""
+    driver: str | None = None
+    """The name of a `runs.execution.drivers.Driver`, for a protocol with needs of its own."""
+
+
+def admit(caller: Caller, thread_id: UUID | None, options: Json, origin: Origin | None = None) -> Run:
+    """`options` is a validated `RunCreate`. With no thread the run is stateless."""
+    origin = origin or Origin()
+    assistant = assistants.runnable(caller, options["assistant_id"])
+    run = Run(assistant_id=assistant.pk, thread_id=thread_id or uuid4(), user_id=caller.identity)
+    definition: Definition = assistant
+    if origin.assistant_version:
+        definition = assistants.version_of(assistant, origin.assistant_version)
+    _describe(run, definition, caller, options, origin)
+    if thread_id is None and options["on_completion"] == "delete":
+        # Long enough for a client that reconnects, or that repeats its request.
+        repeats = settings.IDEMPOTENCY_TTL_SECONDS if origin.key else 0
+        run.discard_after_seconds = max(settings.RESUMABLE_STREAM_TTL_SECONDS, repeats)
+    value = _for_the_handler(run, options)
+    allowed = access.allowed(caller, "create_run", run.thread_id, value)
+    metadata = value.get("metadata") or {}
+    with atomic_changes() as changes:
+        if origin.key and (earlier := idempotency.reserve(origin.key, run.pk)):
+            return earlier
+        if thread_id is None:
+            created = threads.insert(run.thread_id, metadata)
+        else:
+            created = options["if_not_exists"] == "create" and _create(caller, thread_id, metadata)
+        thread = access.lock(run.thread_id, None if created else allowed)
+        run.metadata = {**definition.metadata, **thread.metadata, **metadata, **_names(run)}
+        _join_queue(changes, thread, run, options, _reason(caller, origin))
+    return run
+
+
+@transaction.atomic
+def admit_batch(caller: Caller, batch: Sequence[tuple[Json, Origin]]) -> list[Run]:
+    """All or none. Threads are locked in one order, so that two batches cannot deadlock."""
+    in_lock_order = sorted(enumerate(batch), key=lambda item: str(item[1][0].get("thread_id", "")))
+    runs = {
+        index: admit(caller, options.get("thread_id"), options, origin)
+        for index, (options, origin) in in_lock_order
+    }
+    return [runs[index] for index in range(len(batch))]
+
+
+def _describe(run: Run, assistant: Definition, caller: Caller, options: Json, origin: Origin) -> None:
+    given, context = runconfig.mirrored(options.get("config", {}), options.get("context"))
+    sent = given.get("configurable", {})
+    run.graph_id, run.assistant_version = assistant.graph_id, assistant.version
+    run.multitask_strategy, run.webhook = options["multitask_strategy"], options.get("webhook")
+    run.config = runconfig.merged(assistant.config, given)
+    run.config["configurable"] |= {
+        **{key: sent[key] for key in runconfig.REMOTE_RESUME_KEYS if key in sent},
+        **origin.configurable,
+        **_names(run),
+    }
+    run.kwargs = {
+        **{name: options.get(name) for name in _KWARGS},
+        "context": {**assistant.context, **context},
+        "subgraphs": options["stream_subgraphs"],
+    }
+    private = {
+        "user": caller.user and dict(caller.user),
+        "configurable": origin.private_configurable,
+        "driver": origin.driver,
+    }
+    run.private = {name: value for name, value in private.items() if value}
+
+
+def _names(run: Run) -> Json:
+    return {"graph_id": run.graph_id, "assistant_id": str(run.assistant_id)}
+
+
+def _for_the_handler(run: Run, options: Json) -> Json:
+    run.kwargs["config"] = run.config  # Handlers may edit either in place.
+    return {
+        "run_id": run.pk,
+        "assistant_id": run.assistant_id,
+        "status": run.status,
+        "metadata": dict(options.get("metadata", {})),
+        "prevent_insert_if_inflight": run.multitask_strategy == Strategy.REJECT,
+        "kwargs": run.kwargs,
+        **{name: options[name] for name in ("multitask_strategy", "if_not_exists", "after_seconds")},
+    }
+
+
+def _create(caller: Caller, thread_id: UUID, run_metadata: Json) -> bool:
+    if caller.rules and Thread.with_discarded.filter(pk=thread_id).exists():
+        return False
+    value: Json = {"metadata": dict(run_metadata), "if_exists": "do_nothing"}
+    access.allowed(caller, "create", thread_id, value)
+    return threads.insert(thread_id, value["metadata"] or {}, value.get("ttl"))
+
+
+def _reason(caller: Caller, origin: Origin) -> Reason:
+    return Reason(origin.cause, caller.identity) if origin.cause else Reason.of(caller)
+
+
+def _join_queue(changes: Changes, thread: Thread, run: Run, options: Json, reason: Reason) -> None:
+    if thread.unfinished_runs:
+        _apply_strategy(changes, thread, run, reason.actor)
+    run.config = run.kwargs.pop("config", run.config)
+    run.created_at = run.updated_at = thread.now
+    run.due_at = thread.now + timedelta(seconds=options["after_seconds"])
+    run.thread = thread
+    if not thread.metadata.items() >= _names(run).items():
+        changes.update(thread, metadata={**thread.metadata, **_names(run)})
+    lifecycle.enqueue(changes, thread, run, reason)
+
+
+def _apply_strategy(changes: Changes, thread: Thread, run: Run, actor: str) -> None:
+    if run.multitask_strategy == Strategy.REJECT:
+        raise Conflict("The thread has an unfinished run, and multitask_strategy is reject.")
+    if run.multitask_strategy != Strategy.ENQUEUE:
+        earlier = thread.runs.filter(status__in=UNFINISHED).values_list("pk", flat=True)
+        reason = Reason(Cause.STRATEGY, actor, superseded_by=run.pk)
+        lifecycle.cancel(changes, thread, list(earlier), run.multitask_strategy, reason)
+    elif thread.unfinished_runs - bool(thread.running_run_id) >= settings.MAX_PENDING_RUNS:
+        raise TooMany(f"The thread already has {settings.MAX_PENDING_RUNS} pending runs.")

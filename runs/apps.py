@@ -1,0 +1,14 @@
+from django.apps import AppConfig
+
+
+class RunsConfig(AppConfig):
+    name = "runs"
+
+    def ready(self) -> None:
+        from assistants.signals import deleting as assistant_deleting
+        from runs import callbacks, operations, signals
+        from threads.signals import deleting as threads_deleting
+
+        threads_deleting.connect(operations.delete_with_threads)
+        assistant_deleting.connect(operations.delete_threads_of)
+        signals.ended.connect(callbacks.queue_webhook)

@@ -1,0 +1,124 @@
+"""Calling the graph for one attempt. A protocol with needs of its own registers a subclass."""
+
+import dataclasses
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, aclosing, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from langchain_core.tracers.context import tracing_v2_enabled
+from langgraph.pregel import Pregel
+from langsmith.utils import tracing_is_enabled
+
+from agentserver.core import graphs, runconfig
+from agentserver.core.encoding import Json
+from runs.execution import resumption, toolcalls
+from runs.execution.translation import Translator
+from threads import clock
+from threads.checkpoints import api as checkpoints
+from threads.commands import to_command
+from threads.models import ThreadStatus
+from threads.snapshots import Summary
+
+if TYPE_CHECKING:
+    from runs.execution.attempt import Attempt
+
+registry: dict[str, type["Driver"]] = {}
+"""By the name that `Origin.driver` gives. Runs store that name, so it must never change."""
+
+
+def for_attempt(attempt: "Attempt") -> "Driver":
+    name = attempt.run.private.get("driver")
+    return (registry[name] if name else Driver)(attempt)
+
+
+class Driver:
+    def __init__(self, attempt: "Attempt") -> None:
+        self.attempt, self.run, self.kwargs = attempt, attempt.run, attempt.run.kwargs
+
+    async def execute(self) -> Summary:
+        await clock.wait_until_after(self.attempt.claim.head_checkpoint_id)
+        config = self.config()
+        opened = graphs.opened(
+            self.run.graph_id,
+            config,
+            "threads.create_run",
+            user=self.run.user,
+            context=self.kwargs["context"],
+            checkpointer=checkpoints.for_run(self.attempt.fence),
+        )
+        async with opened as graph:
+            head = resumption.at_head(config)
+            start = await resumption.plan(self.run, graph, config, await self.input(graph, head))
+            with self._tracing():
+                summary = start and await self.stream(graph, start.input, start.config)
+            return summary or Summary.of(await graph.aget_state(head))
+
+    def config(self) -> Any:
+        run = self.run
+        ids = {"run_id": str(run.pk), "thread_id": str(run.thread_id)}
+        configurable = {
+            **run.config["configurable"],
+            **run.private.get("configurable", {}),
+            **({"user_id": run.user_id} if run.user_id else {}),
+            **runconfig.user_values(run.user),
+            **(self.kwargs["checkpoint"] or {}),
+            **({resumption.STRICT_RESUME: True} if self.kwargs["strict_resume"] else {}),
+            **ids,
+        }
+        metadata = {**run.config.get("metadata", {}), **run.metadata, **ids}
+        return {**run.config, "run_id": run.pk, "configurable": configurable, "metadata": metadata}
+
+    async def input(self, graph: Pregel, head: Any) -> Any:
+        """What a first attempt sends. Retries are worked out from it."""
+        if self.kwargs["command"]:
+            return to_command(self.kwargs["command"])
+        return await self.with_tool_calls_closed(graph, head, self.kwargs["input"])
+
+    async def with_tool_calls_closed(self, graph: Pregel, head: Any, given: Any) -> Any:
+        left_unfinished = self.attempt.claim.thread_status != ThreadStatus.IDLE
+        if not (settings.CLOSE_DANGLING_TOOL_CALLS and left_unfinished):
+            return given
+        return await toolcalls.closed(graph, head, self.kwargs["checkpoint"], given)
+
+    def options(self, graph: Pregel) -> Json:
+        return {
+            "context": _context(graph, self.kwargs["context"]),
+            "control": self.attempt.control,
+            **{k: self.kwargs[k] for k in ("interrupt_before", "interrupt_after", "durability")},
+        }
+
+    async def stream(self, graph: Pregel, input: Any, config: Any) -> Summary | None:
+        """Run the graph and emit its events. Gives the final state if the stream showed it."""
+        modes = self.kwargs["stream_mode"]
+        translator = Translator(modes, self.kwargs["subgraphs"], self.attempt.emit)
+        options = {**self.options(graph), **translator.options()}
+        parts: Any
+        if "events" in modes:
+            parts = graph.astream_events(input, config, version="v2", **options)
+            take = translator.take_callback_event
+        else:
+            parts, take = graph.astream(input, config, **options), translator.take
+        async with aclosing(parts):
+            async for part in parts:
+                take(part)
+                await self.attempt.keep_pace()
+        return translator.final_state()
+
+    def _tracing(self) -> AbstractContextManager[Any]:
+        wanted = self.kwargs["langsmith_tracer"]
+        return tracing_v2_enabled(**wanted) if wanted and tracing_is_enabled() else nullcontext()
+
+
+def _context(graph: Pregel, context: Json) -> Any:
+    """Context mirrors `configurable`, which may hold keys that the graph's schema has not."""
+    schema: Any = graph.context_schema
+    if dataclasses.is_dataclass(schema):
+        names = {field.name for field in dataclasses.fields(schema) if field.init}
+        context = {name: value for name, value in context.items() if name in names}
+    if context or not callable(schema):
+        return context or None
+    try:
+        return schema()
+    except (TypeError, ValueError):
+        return None  # Some fields are required, and none was sent.

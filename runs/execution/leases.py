@@ -1,0 +1,107 @@
+"""Renews a worker's leases and learns of cancels, whatever its event loop is busy with."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from django.conf import settings
+
+from agentserver.core import db, redis
+from agentserver.core.errors import DATABASE_FAULTS
+from runs import wakeups
+from runs.execution.attempt import Attempt
+from runs.models import Cause, WorkerProcess
+
+logger = logging.getLogger(__name__)
+
+_RENEW = """
+    WITH held AS (
+        SELECT * FROM unnest(%(runs)s::uuid[], %(attempts)s::int[], %(renew)s::bool[])
+            AS held (run_id, attempt, renew)
+    ), renewed AS (
+        UPDATE runs_lease SET expires_at = now() + make_interval(secs => %(lease)s)
+        WHERE run_id IN (
+            SELECT run_id FROM runs_lease JOIN held USING (run_id, attempt) WHERE renew
+            FOR UPDATE OF runs_lease SKIP LOCKED
+        )
+    ), alive AS (
+        INSERT INTO runs_workerprocess (name, slots, active, seen_at)
+        VALUES (%(name)s, %(slots)s, cardinality(%(runs)s::uuid[]), now())
+        ON CONFLICT (name) DO UPDATE
+        SET slots = excluded.slots, active = excluded.active, seen_at = excluded.seen_at
+    )
+    SELECT
+        ARRAY(
+            SELECT run_id || '/' || attempt || '/' || COALESCE(cancel_reason, '') FROM runs_run
+            WHERE run_id = ANY(%(runs)s::uuid[]) AND status IS NOT DISTINCT FROM 'running'
+        ),
+        EXISTS (
+            SELECT FROM runs_workerprocess
+            WHERE name <> %(name)s AND active < slots AND seen_at > now() - interval '3 seconds'
+        )
+"""
+
+
+class LeaseKeeper:
+    """Has a thread and a database connection of its own."""
+
+    def __init__(self, name: str, slots: int, attempts: Callable[[], list[Attempt]]) -> None:
+        self.name, self.slots, self._attempts = name, slots, attempts
+        self.others_have_room = False
+        self._due = threading.Event()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._keep, name="leases", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+        threading.Thread(target=self._listen_for_stops, name="stops", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._due.set()
+        self._thread.join(settings.LEASE_SECONDS)
+
+    def _keep(self) -> None:
+        while not self._stopping:
+            self._due.clear()
+            try:
+                db.drop_dead_connection()
+                self._renew(self._attempts())
+            except DATABASE_FAULTS as error:
+                logger.warning("Leases cannot be renewed: %s", error)
+            except Exception:
+                logger.exception("Leases cannot be renewed")
+            self._due.wait(min(1, settings.LEASE_SECONDS / 5))
+        with suppress(*DATABASE_FAULTS):
+            WorkerProcess.objects.filter(pk=self.name).delete()
+
+    def _renew(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            if time.monotonic() > attempt.deadline:
+                attempt.stop(Cause.TIMEOUT)
+        held = {
+            "runs": [attempt.run.pk for attempt in attempts],
+            "attempts": [attempt.run.attempt for attempt in attempts],
+            "renew": [attempt.deserves_its_lease for attempt in attempts],
+        }
+        about = {"name": self.name, "slots": self.slots, "lease": settings.LEASE_SECONDS}
+        ((running, self.others_have_room),) = db.execute(_RENEW, {**held, **about})
+        cancels = dict(each.rsplit("/", 1) for each in running)
+        for attempt in attempts:
+            if cause := cancels.get(f"{attempt.run.pk}/{attempt.run.attempt}", Cause.LOST_LEASE):
+                attempt.stop(cause)
+
+    def _listen_for_stops(self) -> None:
+        while not self._stopping:
+            with suppress(*redis.REDIS_FAULTS), redis.client().pubsub() as subscription:
+                subscription.subscribe(wakeups.stop_channel())
+                while not self._stopping:
+                    message = subscription.get_message(ignore_subscribe_messages=True, timeout=5)
+                    if message and self._holds(message["data"].decode()):
+                        self._due.set()
+            time.sleep(0.5)
+
+    def _holds(self, run_id: str) -> bool:
+        return any(str(attempt.run.pk) == run_id for attempt in self._attempts())

@@ -1,0 +1,54 @@
+"""Closing tool calls that a stopped turn left open. Model providers refuse a thread with any."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
+from langgraph.pregel import Pregel
+
+from agentserver.core.encoding import Json
+
+_NEVER_FINISHED = "The turn was stopped before this tool call finished. It may or may not have run."
+
+
+def unanswered(messages: list[Any]) -> list[Any]:
+    """The calls of the last AI message that no tool message after it answers."""
+    answered = set()
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return [call for call in message.tool_calls if call["id"] not in answered]
+        if not isinstance(message, ToolMessage):
+            break
+        answered.add(message.tool_call_id)
+    return []
+
+
+async def closed(graph: Pregel, head: Any, checkpoint: Json | None, given: Any) -> Any:
+    """The input with results put first, so that they are stored, and rolled back, along with it."""
+    if not (isinstance(given, dict) and given.get("messages")):
+        return given
+    live = await graph.aget_state({"configurable": {**head["configurable"], **(checkpoint or {})}})
+    if live.interrupts or not live.created_at:
+        return given
+    # New input discards the results of an unfinished step, which only the live view includes.
+    address = live.config["configurable"]
+    stored = await graph.aget_state({"configurable": {**head["configurable"], **address}})
+    new = given["messages"] if isinstance(given["messages"], list) else [given["messages"]]
+    supplied = {each.get("tool_call_id") for each in new if isinstance(each, dict)}
+    finished = {m.tool_call_id: m for m in _messages(live.values) if isinstance(m, ToolMessage)}
+    results = [
+        finished.get(call["id"]) or _failure(call)
+        for call in unanswered(_messages(stored.values))
+        if call["id"] not in supplied
+    ]
+    return {**given, "messages": [*results, *new]} if results else given
+
+
+def _messages(values: Any) -> list[Any]:
+    try:
+        return convert_to_messages(values["messages"])
+    except (KeyError, TypeError, ValueError, NotImplementedError):
+        return []  # This graph keeps something else under that name.
+
+
+def _failure(call: Any) -> ToolMessage:
+    return ToolMessage(_NEVER_FINISHED, tool_call_id=call["id"], name=call["name"], status="error")

@@ -1,0 +1,99 @@
+"""LangGraph's stream parts, as the events that clients know."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessageChunk, message_chunk_to_message
+from langgraph.constants import TAG_HIDDEN
+
+from agentserver.core.encoding import Json
+from runs.execution.subgraphs import SubgraphLifecycle
+from threads.snapshots import Summary, address
+
+Emit = Callable[[str, Any], None]
+
+_NATIVE_MODE = {"messages-tuple": "messages", "lifecycle": "tasks"}
+_ONE_LINE = str.maketrans("\r\n", "  ")
+
+
+class Translator:
+    def __init__(self, modes: Sequence[str], subgraphs: bool, emit: Emit) -> None:
+        self._modes, self._subgraphs, self._emit = set(modes), subgraphs, emit
+        self._lifecycle = SubgraphLifecycle(emit) if "lifecycle" in modes else None
+        self._partials: dict[str | None, Any] = {}
+        self._last_checkpoint: Json | None = None
+        self._root_run: str | None = None
+
+    def options(self) -> Json:
+        # The last checkpoint is the final state, which saves reading it back.
+        native = {_NATIVE_MODE.get(mode, mode) for mode in self._modes} | {"checkpoints"}
+        subgraphs = self._subgraphs or self._lifecycle is not None
+        return {"stream_mode": sorted(native - {"events"}), "subgraphs": subgraphs}
+
+    def final_state(self) -> Summary | None:
+        if (last := self._last_checkpoint) is None or last["next"]:
+            return None
+        return Summary.at_end(last["values"], last["config"]["configurable"]["checkpoint_id"])
+
+    def take(self, part: tuple[Any, ...]) -> None:
+        namespace, mode, payload = part if len(part) == 3 else ((), *part)
+        if mode == "checkpoints" and not namespace:
+            self._last_checkpoint = payload
+        elif mode == "tasks" and self._lifecycle:
+            self._lifecycle.take(namespace, payload)
+        if namespace and not self._subgraphs:
+            return
+        suffix = "".join(f"|{name}" for name in namespace).translate(_ONE_LINE) if namespace else ""
+        if mode == "messages":
+            self._take_message(suffix, *payload)
+        elif mode in self._modes:
+            self._emit(mode + suffix, _public(mode, payload))
+
+    def take_callback_event(self, event: Any) -> None:
+        self._root_run = self._root_run or event["run_id"]
+        if event["run_id"] == self._root_run and event["event"] == "on_chain_stream":
+            self.take(part := event["data"]["chunk"])
+            if part[-2] == "checkpoints":
+                return
+        elif event["run_id"] == self._root_run and event["event"] == "on_chain_end":
+            event["data"]["output"] = (self._last_checkpoint or {}).get("values")
+        if TAG_HIDDEN not in event.get("tags", ()):
+            self._emit("events", event)
+
+    def _take_message(self, suffix: str, message: Any, metadata: Json) -> None:
+        if "messages-tuple" in self._modes:
+            self._emit(f"messages{suffix}", [message, metadata])
+        if "messages" not in self._modes:
+            return
+        message_id = message.get("id") if isinstance(message, dict) else message.id
+        if message_id not in self._partials:
+            self._emit(f"messages/metadata{suffix}", {message_id: {"metadata": metadata}})
+        so_far = self._partials.get(message_id)
+        if isinstance(message, BaseMessageChunk):
+            self._partials[message_id] = whole = message if so_far is None else so_far + message
+            self._emit(f"messages/partial{suffix}", [message_chunk_to_message(whole)])
+        else:
+            self._partials[message_id] = None
+            self._emit(f"messages/complete{suffix}", [message])
+
+
+def _public(mode: str, payload: Any) -> Any:
+    if mode == "checkpoints":
+        return _checkpoint(payload)
+    if mode == "debug" and payload["type"] == "checkpoint":
+        return {**payload, "payload": _checkpoint(payload["payload"])}
+    if mode == "tasks" and isinstance(payload.get("error"), BaseException):
+        return {**payload, "error": repr(payload["error"])}
+    return payload
+
+
+def _checkpoint(payload: Json) -> Json:
+    """The run's whole config holds the user and header values, so only the address goes out."""
+    here, parent = address(payload["config"]), address(payload["parent_config"])
+    return {
+        **payload,
+        "config": {"configurable": here},
+        "parent_config": parent and {"configurable": parent},
+        "checkpoint": here,
+        "parent_checkpoint": parent,
+    }

@@ -1,0 +1,151 @@
+"""A worker process: claims runs for its free slots, and gives them back when it stops."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from django.conf import settings
+
+from agentserver.core import bridge, db
+from agentserver.core.errors import DATABASE_FAULTS
+from runs import claiming, recovery, wakeups
+from runs.claiming import Claim
+from runs.execution.attempt import Attempt
+from runs.execution.leases import LeaseKeeper
+from runs.models import Cause
+
+logger = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 1
+_SYNC_NODES_PER_SLOT = 8
+_SLOTS_PER_CONNECTION = 25
+
+
+class Worker:
+    def __init__(self, slots: int) -> None:
+        self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
+        self.slots = slots
+        self._tasks: dict[Attempt, asyncio.Task[None]] = {}
+        self._leases = LeaseKeeper(self.name, slots, lambda: list(self._tasks))
+        self._woken = asyncio.Event()
+        self._claiming = True
+        self._may_have_left_work = False
+        self._idle_loops: list[asyncio.AbstractEventLoop] = []
+        # A cancelled sync node keeps its thread until it returns, so there are many to spare.
+        self._node_threads = ThreadPoolExecutor(slots * _SYNC_NODES_PER_SLOT + 32, "node")
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self._warn_of_a_small_pool()
+        asyncio.get_running_loop().set_default_executor(self._node_threads)
+        self._leases.start()
+        claimer = asyncio.create_task(self._claim_until_stopped())
+        recoverer = asyncio.create_task(self._recover_forever())
+        try:
+            yield
+        finally:
+            self.stop_claiming()
+            recoverer.cancel()
+            await claimer
+            await self._drain()
+            await asyncio.to_thread(self._leases.stop)
+
+    def take_hint(self, passed_on: bool) -> None:
+        if len(self._tasks) >= self.slots and not passed_on and self._leases.others_have_room:
+            wakeups.call_a_worker(passed_on=True)
+        self._wake()
+
+    def stop_claiming(self) -> None:
+        self._claiming = False
+        self._leases.slots = 0
+        self._wake()
+
+    def _wake(self) -> None:
+        bridge.loop().call_soon_threadsafe(self._woken.set)
+
+    async def _claim_until_stopped(self) -> None:
+        while self._claiming:
+            self._woken.clear()
+            free = self.slots - len(self._tasks)
+            claims = await _surviving(claiming.claim, self.name, free) if free else []
+            for claim in claims or []:
+                attempt = Attempt(claim)
+                self._tasks[attempt] = asyncio.create_task(self._occupy_a_slot(attempt))
+            self._may_have_left_work = len(claims or []) == free
+            if self._may_have_left_work and len(self._tasks) < self.slots:
+                continue
+            # Looking unasked covers delayed runs and lost hints.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    await self._woken.wait()
+
+    async def _recover_forever(self) -> None:
+        while True:
+            if await _surviving(recovery.recover_lapsed):
+                self._woken.set()
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _occupy_a_slot(self, attempt: Attempt) -> None:
+        thread_has_more = False
+        try:
+            thread_has_more = await self._on_its_loop(attempt)
+        except Exception:
+            logger.exception("Run %s is left to be recovered when its lease lapses", attempt.run.pk)
+        finally:
+            del self._tasks[attempt]
+        if thread_has_more and not self._claiming:
+            await asyncio.to_thread(wakeups.call_a_worker)
+        elif thread_has_more or self._may_have_left_work:
+            self._woken.set()
+
+    async def _on_its_loop(self, attempt: Attempt) -> bool:
+        if not settings.BG_JOB_ISOLATED_LOOPS:
+            return await attempt.make()
+        loop = self._idle_loops.pop() if self._idle_loops else self._new_loop()
+        try:
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(attempt.make(), loop))
+        finally:
+            self._idle_loops.append(loop)
+
+    def _new_loop(self) -> asyncio.AbstractEventLoop:
+        loop = bridge.start_loop("slot")
+        loop.set_default_executor(self._node_threads)
+        return loop
+
+    async def _drain(self) -> None:
+        """Runs stop at their next checkpoint. A step still going after the grace period is cut."""
+        for attempt in self._tasks:
+            attempt.drain()
+        await self._wait_for_attempts(settings.BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS)
+        for attempt in self._tasks:
+            attempt.stop(Cause.SHUTDOWN)
+        await self._wait_for_attempts(settings.LEASE_SECONDS)
+
+    async def _wait_for_attempts(self, seconds: float) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=seconds)
+
+    def _warn_of_a_small_pool(self) -> None:
+        if self.slots > settings.POSTGRES_POOL_SIZE * _SLOTS_PER_CONNECTION:
+            logger.warning(
+                "LANGGRAPH_POSTGRES_POOL_MAX_SIZE=%d is too small for %d slots: checkpoints will "
+                "queue for a connection. Allow one for every %d slots.",
+                *(settings.POSTGRES_POOL_SIZE, self.slots, _SLOTS_PER_CONNECTION),
+            )
+
+
+async def _surviving(work: Any, *arguments: Any) -> Any:
+    try:
+        return await db.run(work, *arguments)
+    except DATABASE_FAULTS as error:
+        logger.warning("The database is unavailable: %s", error)
+    except Exception:
+        logger.exception("%s failed", work.__name__)
+    return None

@@ -1,0 +1,185 @@
+import uuid
+
+from django.db import models
+from django.db.models import Q
+
+from agentserver.core.auth import User
+from agentserver.core.fields import JsonField, JsonTextField
+from threads.models import Thread
+
+
+class RunStatus(models.TextChoices):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCESS = "success"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    INTERRUPTED = "interrupted"
+
+
+UNFINISHED = (RunStatus.PENDING, RunStatus.RUNNING)
+
+
+class Strategy(models.TextChoices):
+    ENQUEUE = "enqueue"
+    REJECT = "reject"
+    INTERRUPT = "interrupt"
+    ROLLBACK = "rollback"
+
+
+class CancelAction(models.TextChoices):
+    INTERRUPT = "interrupt"
+    ROLLBACK = "rollback"
+
+
+class Cause(models.TextChoices):
+    """Who or what moved a run on."""
+
+    USER = "user"
+    STAFF = "staff"
+    CRON = "cron"
+    WORKER = "worker"
+    STRATEGY = "strategy", "Superseded"
+    DISCONNECT = "disconnect"
+    TIMEOUT = "timeout"
+    LOST_LEASE = "lost_lease"
+    SHUTDOWN = "shutdown"
+
+
+class Run(models.Model):
+    """One request to execute a graph on a thread. Only `runs.lifecycle` changes its status."""
+
+    run_id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    thread = models.ForeignKey(Thread, models.DO_NOTHING, related_name="runs", db_index=False)
+    # No foreign key: the run has its own copy of the config, and outlives the assistant.
+    assistant_id = models.UUIDField()
+    assistant_version = models.IntegerField()
+    graph_id = models.TextField()
+    status = models.TextField(choices=RunStatus, default=RunStatus.PENDING)
+    multitask_strategy = models.TextField(choices=Strategy, default=Strategy.ENQUEUE)
+    metadata = JsonField(default=dict)
+    config = JsonField(default=dict)
+    kwargs = JsonTextField(default=dict)
+    webhook = models.TextField(null=True)
+    user_id = models.TextField(default="")
+    # For the graph and never for a client: the user's fields, and values from headers.
+    private = JsonTextField(default=dict)
+    # How long the thread outlives this run, if the run is stateless.
+    discard_after_seconds = models.FloatField(null=True)
+
+    created_at = models.DateTimeField()
+    updated_at = models.DateTimeField()
+    due_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    # Rises with each claim. It is the fencing token: a write must name the current one.
+    attempt = models.IntegerField(default=0)
+    crashes = models.IntegerField(default=0)
+    worker = models.TextField(default="")
+    # What the thread looked like before a command was sent. See runs.execution.resumption.
+    before_command = JsonField(null=True)
+
+    cancel_action = models.TextField(choices=CancelAction, null=True)
+    cancel_reason = models.TextField(choices=Cause, null=True)
+    cancelled_by = models.TextField(default="")
+    superseded_by = models.UUIDField(null=True)
+
+    error = JsonField(null=True)
+    checkpoint_id = models.TextField(null=True)
+    first_epoch = models.BigIntegerField(null=True)
+    log_closing = JsonField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["thread", "created_at"], name="run_of_thread"),
+            models.Index(fields=["created_at"], name="run_created"),
+            models.Index(fields=["thread", "due_at"], name="run_queue", condition=Q(status="pending")),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["thread"], condition=Q(status="running"), name="one_running_run_per_thread"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return str(self.run_id)
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+    @property
+    def user(self) -> User | None:
+        return User(fields) if (fields := self.private.get("user")) else None
+
+
+class Lease(models.Model):
+    """A worker's hold on a running run, on the database's clock.
+
+    It has a row of its own so that renewing it never waits for the fence's lock on the run.
+    """
+
+    run_id = models.UUIDField(primary_key=True)
+    thread_id = models.UUIDField()
+    attempt = models.IntegerField()
+    expires_at = models.DateTimeField()
+    deadline = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.run_id}, attempt {self.attempt}"
+
+
+class WorkerProcess(models.Model):
+    """A worker's last sign of life."""
+
+    name = models.TextField(primary_key=True)
+    slots = models.IntegerField()
+    active = models.IntegerField()
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        verbose_name_plural = "worker processes"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Transition(models.Model):
+    """The audit trail. Rows hold no content, outlive their run, and cannot be updated."""
+
+    CANCELLING = "cancelling"
+    ROLLED_BACK = "rollback"
+    DELETED = "deleted"
+
+    at = models.DateTimeField()
+    run_id = models.UUIDField()
+    thread_id = models.UUIDField()
+    assistant_id = models.UUIDField()
+    user_id = models.TextField(help_text="Who started the run.")
+    status = models.TextField(help_text="A run status, cancelling, rollback or deleted.")
+    cause = models.TextField(choices=Cause)
+    actor = models.TextField(help_text="The user or staff member behind the cause.")
+    superseded_by = models.UUIDField(null=True)
+    worker = models.TextField()
+    attempt = models.IntegerField()
+    checkpoint_id = models.TextField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["run_id"], name="transition_of_run"),
+            models.Index(fields=["at"], name="transition_time"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.run_id}: {self.status}"
+
+
+class IdempotencyKey(models.Model):
+    digest = models.TextField(primary_key=True, help_text="Of the user and the key.")
+    fingerprint = models.TextField(help_text="Of the request.")
+    run_id = models.UUIDField()
+    expires_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.digest

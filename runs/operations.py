@@ -1,0 +1,105 @@
+"""Finding, cancelling and deleting runs, each behind the gate of its thread."""
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from agentserver.core.auth import Caller
+from agentserver.core.changes import Changes, atomic_changes
+from agentserver.core.errors import Conflict, NotFound
+from runs import audit, lifecycle
+from runs.audit import Reason
+from runs.models import UNFINISHED, CancelAction, Cause, Run, RunStatus, Transition
+from threads import access
+from threads import operations as threads
+from threads.models import Thread
+
+
+def readable(caller: Caller, thread_id: UUID, run_id: UUID, *, result: bool = False) -> Run:
+    """With `result`, for waiting: skips the input, and finds a finished stateless run too."""
+    allowed = access.allowed(caller, "read", thread_id, {"run_id": run_id})
+    thread = access.find(thread_id, allowed, discarded=result)
+    return _one(thread.runs.defer("kwargs", "private") if result else thread.runs.all(), run_id)
+
+
+def of_thread(caller: Caller, thread_id: UUID) -> QuerySet[Run]:
+    allowed = access.allowed(caller, "read", thread_id)
+    allowed &= access.allowed(caller, "search", thread_id, {"metadata": {}})
+    return access.find(thread_id, allowed).runs.order_by("-created_at")
+
+
+def cancel(caller: Caller, thread_id: UUID, run_ids: Sequence[UUID], action: str) -> None:
+    allowed = may_cancel(caller, thread_id, action)
+    if not _cancel(thread_id, allowed, Q(pk__in=run_ids), action, Reason.of(caller)):
+        raise NotFound("No such run is pending or running.")
+
+
+def may_cancel(caller: Caller, thread_id: UUID, action: str = CancelAction.INTERRUPT) -> Q:
+    return access.allowed(caller, "update", thread_id, {"action": action, "metadata": {}})
+
+
+def cancel_for_disconnect(caller: Caller, run: Run) -> None:
+    reason = Reason(Cause.DISCONNECT, caller.identity)
+    _cancel(run.thread_id, Q(), Q(pk=run.pk), CancelAction.INTERRUPT, reason)
+
+
+def cancel_by_status(caller: Caller, status: str, action: str) -> None:
+    allowed = caller.authorize("threads", "update", {"action": action, "metadata": {}})
+    wanted = Q() if status == "all" else Q(status=status)
+    busy = Thread.objects.filter(allowed, status="busy").values_list("pk", flat=True)
+    for thread_id in list(busy):
+        _cancel(thread_id, allowed, wanted, action, Reason.of(caller))
+
+
+def delete(caller: Caller, thread_id: UUID, run_id: UUID) -> None:
+    """Remove the record. What a run wrote to the thread stays, so it must be over or not begun."""
+    allowed = access.allowed(caller, "delete", thread_id, {"run_id": run_id})
+    with atomic_changes() as changes:
+        thread = access.lock(thread_id, allowed)
+        run = _one(thread.runs.defer("kwargs"), run_id)
+        if run.attempt and not run.finished:
+            raise Conflict(f"Run {run_id} has started. Cancel it first.")
+        if run.status == RunStatus.PENDING:
+            lifecycle.cancel(changes, thread, [run_id], CancelAction.INTERRUPT, Reason.of(caller))
+        changes.insert(audit.transition(run, Transition.DELETED, Reason.of(caller), thread.now))
+        changes.delete(run)
+
+
+def delete_with_threads(thread_ids: Sequence[UUID], caller: Caller, **_: Any) -> None:
+    runs = Run.objects.filter(thread__in=thread_ids)
+    for run in runs.filter(status__in=UNFINISHED).defer("kwargs"):
+        changes, thread = Changes(), access.try_lock(run.thread_id)
+        assert thread is not None
+        lifecycle.abandon(run, Reason.of(caller), changes, thread)
+        changes.flush()
+    runs.delete()
+
+
+def delete_threads_of(assistant_id: UUID, delete_threads: bool, caller: Caller, **_: Any) -> None:
+    if delete_threads:
+        used = Thread.objects.filter(metadata__contains={"assistant_id": str(assistant_id)})
+        thread_ids = list(used.values_list("pk", flat=True))
+        allowed = caller.authorize("threads", "delete", {"thread_ids": thread_ids})
+        locked = used.filter(allowed).order_by("pk").select_for_update(no_key=True)
+        threads.delete_locked(list(locked.values_list("pk", flat=True)), caller)
+
+
+def _cancel(thread_id: UUID, allowed: Q, wanted: Q, action: str, reason: Reason) -> bool:
+    with atomic_changes() as changes:
+        try:
+            thread = access.lock(thread_id, allowed)
+        except NotFound:
+            return False
+        runs = thread.runs.filter(wanted, status__in=UNFINISHED)
+        if run_ids := list(runs.values_list("pk", flat=True)):
+            lifecycle.cancel(changes, thread, run_ids, action, reason)
+        return bool(run_ids)
+
+
+def _one(among: QuerySet[Run], run_id: UUID) -> Run:
+    try:
+        return among.get(pk=run_id)
+    except Run.DoesNotExist:
+        raise NotFound(f"Run {run_id} not found.") from None

@@ -1,0 +1,41 @@
+"""Finding runs whose worker has stopped renewing their lease."""
+
+import logging
+from uuid import UUID
+
+from django.conf import settings
+
+from agentserver.core import db
+from agentserver.core.changes import atomic_changes
+from runs import lifecycle
+from threads import access
+
+logger = logging.getLogger(__name__)
+
+# No lease could be renewed while the database was down, so after a restart workers get their turn.
+_LAPSED = """
+    SELECT run_id, thread_id FROM runs_lease
+    WHERE expires_at < now() AND pg_postmaster_start_time() < now() - make_interval(secs => %(lease)s)
+    ORDER BY expires_at LIMIT 500
+"""
+_STILL_LAPSED = """
+    SELECT deadline < expires_at FROM runs_lease
+    WHERE run_id = %(run)s AND expires_at < now() FOR UPDATE
+"""
+
+
+def recover_lapsed() -> int:
+    """Safe to call from any number of processes at once."""
+    lapsed = db.execute(_LAPSED, {"lease": settings.LEASE_SECONDS})
+    return sum(_recover(run_id, thread_id) for run_id, thread_id in lapsed)
+
+
+def _recover(run_id: UUID, thread_id: UUID) -> bool:
+    with atomic_changes() as changes:
+        thread = access.try_lock(thread_id, wait=False)
+        run = thread and lifecycle.lock_run(run_id)
+        if not (thread and run and (lease := db.execute(_STILL_LAPSED, {"run": run_id}))):
+            return False
+        logger.warning("Run %s lost its worker %s in attempt %d", run.pk, run.worker, run.attempt)
+        lifecycle.recover(changes, thread, run, overdue=lease[0][0])
+        return True

@@ -1,0 +1,167 @@
+"""Wakes a process's open streams, over one Redis connection however many there are.
+
+A wake-up carries no events: each stream reads the log itself. One query now and then, for all
+watched threads together, catches whatever Redis failed to announce.
+"""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from typing import Any
+
+from agentserver.core import db, redis
+from agentserver.core.errors import DATABASE_FAULTS
+from agentserver.core.events.entries import notice, stream_key
+
+logger = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 2
+_CHECK_SECONDS_WITHOUT_REDIS = 0.25
+_SILENCE_SECONDS = 10
+_LAST_CHANGES = "SELECT thread_id::text, updated_at FROM threads_thread WHERE thread_id = ANY(%(ids)s::uuid[])"
+
+
+class Watch:
+    """One stream's interest in a thread, or in one of its runs."""
+
+    __slots__ = ("_doubt", "_notices", "_woken", "last_change", "thread_id")
+
+    def __init__(self, thread_id: str, run_id: str | None, end_only: bool) -> None:
+        self.thread_id = thread_id
+        self.last_change: Any = ...
+        endings = (True,) if end_only else (True, False)
+        self._notices = run_id and {notice(run_id, ends) for ends in endings}
+        self._woken = asyncio.Event()
+        self._doubt = False
+
+    def hear(self, message: bytes) -> None:
+        if message == notice("", ends=True):
+            self.wake(doubt=True)  # The thread was deleted.
+        elif not self._notices or message in self._notices:
+            self.wake(doubt=bool(self._notices) and message.endswith(b"!"))
+
+    def wake(self, *, doubt: bool = False) -> None:
+        self._doubt |= doubt
+        self._woken.set()
+
+    async def woken(self) -> bool:
+        """Wait, then tell whether PostgreSQL may know something that the log does not."""
+        await self._woken.wait()
+        self._woken.clear()
+        doubt, self._doubt = self._doubt, False
+        return doubt
+
+
+class _Hub:
+    def __init__(self) -> None:
+        self.watches: dict[bytes, set[Watch]] = {}
+        self._confirmed: set[bytes] = set()
+        self._connection: Any = None
+        self._heard_at = 0.0
+        # An empty context, so that these outlive the request that happened to start them.
+        self._tasks = [
+            asyncio.create_task(work, context=contextvars.Context())
+            for work in (self._listen_forever(), self._check_forever())
+        ]
+
+    async def add(self, channel: bytes, watch: Watch) -> None:
+        is_new = channel not in self.watches
+        self.watches.setdefault(channel, set()).add(watch)
+        if is_new:
+            await asyncio.shield(self._send("SUBSCRIBE", channel))
+        elif channel in self._confirmed:
+            watch.wake()
+
+    async def _send(self, *command: Any) -> None:
+        if self._connection and self._connection.is_connected:
+            with suppress(*redis.REDIS_FAULTS):
+                await self._connection.send_command(*command, check_health=False)
+
+    async def _listen_forever(self) -> None:
+        pool = redis.async_client().connection_pool
+        while True:
+            connection = pool.connection_class(**{**pool.connection_kwargs, "socket_timeout": None})
+            try:
+                await asyncio.wait_for(connection.connect(), _SILENCE_SECONDS)
+                await self._listen(connection)
+            except Exception as error:
+                if self._connection:
+                    logger.warning("Lost Redis, so streams ask PostgreSQL for now: %s", error)
+            finally:
+                self._connection = None
+                self._confirmed.clear()
+                await connection.disconnect(nowait=True)
+            await asyncio.sleep(0.1)
+
+    async def _listen(self, connection: Any) -> None:
+        self._connection, self._heard_at = connection, time.monotonic()
+        await self._send("SUBSCRIBE", stream_key("none"), *self.watches)
+        while True:
+            kind, channel, *rest = await connection.read_response()
+            self._heard_at = time.monotonic()
+            if kind == b"message":
+                for watch in self.watches.get(channel, ()):
+                    watch.hear(rest[0])
+            elif kind == b"subscribe" and channel in self.watches:
+                # Anything before this moment was not announced to us.
+                self._confirmed.add(channel)
+                for watch in self.watches[channel]:
+                    watch.wake()
+
+    async def _check_forever(self) -> None:
+        checked_at = time.monotonic()
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS_WITHOUT_REDIS)
+            if self._connection and time.monotonic() - checked_at < _CHECK_SECONDS:
+                continue
+            try:
+                await self._tend_subscriptions()
+                await self._wake_where_changed()
+            except DATABASE_FAULTS:
+                pass
+            except Exception:
+                logger.exception("Open streams could not be checked")
+            checked_at = time.monotonic()
+
+    async def _tend_subscriptions(self) -> None:
+        if self._connection and time.monotonic() - self._heard_at > _SILENCE_SECONDS:
+            await self._connection.disconnect(nowait=True)
+        # Left until now, since a client's next turn on the thread is often moments away.
+        if unwatched := [channel for channel, watches in self.watches.items() if not watches]:
+            for channel in unwatched:
+                del self.watches[channel]
+                self._confirmed.discard(channel)
+            await self._send("UNSUBSCRIBE", *unwatched)
+        await self._send("PING")
+
+    async def _wake_where_changed(self) -> None:
+        if watches := [watch for each in self.watches.values() for watch in each]:
+            ids = "{" + ",".join({watch.thread_id for watch in watches}) + "}"
+            changes = dict(await db.run(db.execute, _LAST_CHANGES, {"ids": ids}))
+            for watch in watches:
+                if (change := changes.get(watch.thread_id)) != watch.last_change:
+                    watch.last_change = change
+                    watch.wake(doubt=True)
+
+
+@cache
+def _hub() -> _Hub:
+    return _Hub()
+
+
+@asynccontextmanager
+async def watching(
+    thread_id: object, run_id: object = None, *, end_only: bool = False
+) -> AsyncIterator[Watch]:
+    """The first wake-up comes once nothing more can be missed."""
+    channel = stream_key(thread_id).encode()
+    watch = Watch(str(thread_id), str(run_id) if run_id else None, end_only)
+    try:
+        await _hub().add(channel, watch)
+        yield watch
+    finally:
+        _hub().watches[channel].discard(watch)

@@ -1,0 +1,99 @@
+"""Waiting for a run's end. The answer always comes from PostgreSQL."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from agentserver.core import db
+from agentserver.core.auth import User
+from agentserver.core.encoding import dumps
+from agentserver.core.errors import DATABASE_FAULTS, BadRequest, NotFound
+from agentserver.core.rows import Columns
+from runs import lifecycle, recovery
+from runs.models import Run
+from runs.streams.hub import Watch, watching
+from threads import access, state, values
+from threads.models import Thread
+
+NO_ANSWER: Any = object()
+
+_PROGRESS = Columns(Run, only=["thread", "status", "error", "checkpoint_id", "log_closing"])
+
+
+def progress(run_id: object) -> Run | None:
+    return _PROGRESS.one("WHERE run_id = %(id)s", {"id": str(run_id)})
+
+
+async def look_up(watch: Watch, read: Callable[..., Any], *arguments: Any) -> Any:
+    """While the database is away this gives `NO_ANSWER`, and the watch wakes again shortly."""
+    try:
+        return await db.run(read, *arguments)
+    except DATABASE_FAULTS:
+        asyncio.get_running_loop().call_later(1, lambda: watch.wake(doubt=True))
+        return NO_ANSWER
+
+
+async def when_over(
+    thread_id: UUID, run_id: UUID, read: Callable[[Run | None], Any] = lambda run: run
+) -> Any:
+    """Wait, then call `read` on a database thread with the run, or None if it was deleted."""
+
+    def read_if_over() -> Any:
+        run = progress(run_id)
+        return read(run) if run is None or run.finished else NO_ANSWER
+
+    async with watching(thread_id, run_id, end_only=True) as watch:
+        while True:
+            await watch.woken()
+            if (answer := await look_up(watch, read_if_over)) is not NO_ANSWER:
+                return answer
+
+
+def body(run: Run, user: User | None) -> AsyncGenerator[bytes, None]:
+    return _body(run.thread_id, run.pk, user)
+
+
+async def _body(thread_id: UUID, run_id: UUID, user: User | None) -> AsyncGenerator[bytes, None]:
+    yield await when_over(thread_id, run_id, lambda run: dumps(output(run, user)))
+
+
+async def once_stopped(thread_id: UUID, run_id: UUID) -> AsyncGenerator[bytes, None]:
+    """Ends in bounded time even if this is the only process left."""
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(when_over(thread_id, run_id), 2)
+            break
+        with suppress(*DATABASE_FAULTS):
+            await db.run(recovery.recover_lapsed)
+    yield b"null"
+
+
+def output(run: Run | None, user: User | None) -> Any:
+    """A finished run's final values with `__interrupt__`, or its `__error__`."""
+    if run is None or run.error:
+        return {"__error__": run.error if run else lifecycle.GONE}
+    try:
+        thread = access.find(run.thread_id, whole=True, discarded=True)
+    except NotFound:
+        return output(None, user)
+    final, interrupts = _as_it_ended(thread, run, user) or (
+        values.whole(thread) if thread.checkpoint_id else {},
+        [each for of_task in thread.interrupts.values() for each in of_task],
+    )
+    if not interrupts:
+        return final
+    return {**(final if isinstance(final, dict) else {}), "__interrupt__": interrupts}
+
+
+def _as_it_ended(thread: Thread, run: Run, user: User | None) -> tuple[Any, Any] | None:
+    """The run's own state, if the thread has moved on and the checkpoint is still there."""
+    if run.checkpoint_id in (None, thread.checkpoint_id):
+        return None
+    thread.run_config = run.config
+    with suppress(BadRequest, NotFound):
+        snapshot = state.read(thread, user, {"checkpoint_id": run.checkpoint_id})
+        if snapshot.created_at:
+            return snapshot.values, snapshot.interrupts
+    return None

@@ -1,0 +1,89 @@
+"""The one gate to threads, and the thread lock."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+
+from agentserver.core.auth import Caller
+from agentserver.core.encoding import Json
+from agentserver.core.errors import NotFound
+from agentserver.core.rows import Columns
+from threads import values
+from threads.models import Thread
+
+_LIGHT = Columns(Thread, defer=["values", "interrupts"])
+_WHOLE = Columns(Thread)
+_BY_ID = "WHERE thread_id = %(id)s"
+
+# A frozen process must not hold the lock for good, so PostgreSQL ends its session.
+_HOLD_LIMIT = "set_config('idle_in_transaction_session_timeout', %(hold)s, true)"
+_USER_CODE_SECONDS = 30
+
+
+def allowed(caller: Caller, action: str, thread_id: UUID, value: Json | None = None) -> Q:
+    """Ask the app's handler, which may edit `value`."""
+    value = {} if value is None else value
+    value["thread_id"] = thread_id
+    return caller.authorize("threads", action, value)
+
+
+def find(
+    thread_id: UUID, among: Q | None = None, *, whole: bool = False, discarded: bool = False
+) -> Thread:
+    """`whole` loads the values too. `discarded` admits a finished stateless run's thread."""
+    parameters = {"id": thread_id}
+    if whole:
+        thread = _WHOLE.one(_BY_ID, parameters, pages=values.PAGES_SQL)
+    else:
+        thread = _LIGHT.one(_BY_ID, parameters)
+    if thread is None or (thread.discarded and not discarded):
+        raise not_found(thread_id)
+    return _if_among(thread, among)
+
+
+def readable(caller: Caller, thread_id: UUID, *, whole: bool = False) -> Thread:
+    return find(thread_id, allowed(caller, "read", thread_id), whole=whole)
+
+
+def lock(thread_id: UUID, among: Q | None = None, *, brief: bool = False) -> Thread:
+    """Take the lock until the transaction ends. `brief` promises that no user code runs in it."""
+    if (thread := try_lock(thread_id, brief=brief)) is None or thread.discarded:
+        raise not_found(thread_id)
+    return _if_among(thread, among)
+
+
+def try_lock(thread_id: UUID, *, brief: bool = False, wait: bool = True) -> Thread | None:
+    hold = settings.LEASE_SECONDS + (0 if brief else _USER_CODE_SECONDS)
+    thread = _LIGHT.one(
+        f"{_BY_ID} FOR NO KEY UPDATE {'' if wait else 'SKIP LOCKED'}",
+        {"id": thread_id, "hold": str(int(hold * 1000))},
+        now="clock_timestamp()",
+        hold_limit=_HOLD_LIMIT,
+    )
+    if thread:
+        thread.now = max(thread.now, thread.updated_at + timedelta(microseconds=1))
+    return thread
+
+
+def matching(caller: Caller, filters: Json) -> QuerySet[Thread]:
+    value = {"metadata": {}, "values": {}, "status": None, "limit": 0, "offset": 0, **filters}
+    found = Thread.objects.filter(caller.authorize("threads", "search", value))
+    if value["metadata"]:
+        found = found.filter(metadata__contains=value["metadata"])
+    if value["values"]:
+        found = found.filter(values.containing(value["values"]))
+    if value["status"]:
+        found = found.filter(status=value["status"])
+    return found.filter(pk__in=value["ids"]) if value.get("ids") else found
+
+
+def not_found(thread_id: UUID) -> NotFound:
+    return NotFound(f"Thread {thread_id} not found.")
+
+
+def _if_among(thread: Thread, among: Q | None) -> Thread:
+    if among and not Thread.with_discarded.filter(among, pk=thread.pk).exists():
+        raise not_found(thread.pk)
+    return thread

@@ -1,0 +1,27 @@
+"""Checkpoint ids come from the writer's clock, and the highest id is the thread's head."""
+
+import asyncio
+import time
+
+from langgraph.checkpoint.base.id import UUID
+
+_GREGORIAN_TO_UNIX_SECONDS = 12_219_292_800
+_LONGEST_WAIT_SECONDS = 30
+
+
+class ClockSkewError(Exception):
+    pass
+
+
+async def wait_until_after(checkpoint_id: str | None) -> None:
+    """Otherwise a machine whose clock is behind would write a turn that is not the head."""
+    if not checkpoint_id or (parsed := UUID(checkpoint_id)).version != 6:
+        return
+    written = parsed.time / 1e7 - _GREGORIAN_TO_UNIX_SECONDS
+    while (ahead := written - time.time()) >= 0:
+        if ahead > _LONGEST_WAIT_SECONDS:
+            raise ClockSkewError(
+                f"The thread's last checkpoint is dated {ahead:.0f} s ahead of this machine's "
+                "clock. Synchronize the clocks of all API and worker machines."
+            )
+        await asyncio.sleep(ahead + 0.001)

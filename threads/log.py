@@ -1,0 +1,17 @@
+"""A thread's place in its event log."""
+
+from agentserver.core.encoding import Json
+from agentserver.core.events import writer
+from agentserver.core.events.closing import Closing
+from threads.models import Thread
+
+
+def next_epoch(thread: Thread) -> int:
+    """Follows the clock, so that a thread made again under the same id starts higher."""
+    return max(thread.log_epoch + 1, int(thread.now.timestamp() * 1000))
+
+
+def supply_closing(thread_id: object, stored: Json | None) -> None:
+    """Before a new epoch shuts them out, add the last run's closing events if they are late."""
+    if stored:
+        writer.append(Closing.of(stored).entry(thread_id), only_if_present=True)

@@ -1,0 +1,126 @@
+import uuid
+from datetime import datetime
+from typing import ClassVar
+
+from django.contrib.postgres.indexes import GinIndex
+from django.db import models
+from django.db.models import Q
+
+from agentserver.core.encoding import Json
+from agentserver.core.events.entries import EventId
+from agentserver.core.fields import JsonField, JsonTextField
+
+
+class ThreadStatus(models.TextChoices):
+    IDLE = "idle"
+    BUSY = "busy"
+    INTERRUPTED = "interrupted"
+    ERROR = "error"
+
+
+class TtlStrategy(models.TextChoices):
+    DELETE = "delete"
+    KEEP_LATEST = "keep_latest"
+
+
+class VisibleThreads(models.Manager["Thread"]):
+    def get_queryset(self) -> models.QuerySet["Thread"]:
+        return super().get_queryset().filter(discarded=False)
+
+
+class Thread(models.Model):
+    """A conversation. Its row is also the lock that everything which changes it must hold."""
+
+    thread_id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    created_at = models.DateTimeField()
+    updated_at = models.DateTimeField()
+    state_updated_at = models.DateTimeField()
+    metadata = JsonField(default=dict)
+    status = models.TextField(choices=ThreadStatus, default=ThreadStatus.IDLE)
+    # What the status is whenever no run is unfinished.
+    resting_status = models.TextField(choices=ThreadStatus, default=ThreadStatus.IDLE)
+
+    # A copy of the state as the last run or edit left it. See threads.values.
+    values = JsonTextField(null=True)
+    paged_lists = JsonField(default=dict)
+    interrupts = JsonTextField(default=dict)
+    checkpoint_id = models.TextField(null=True)
+    config = JsonField(default=dict)
+    # The config of a run that has started and not ended: its graph reads the state meanwhile.
+    run_config = JsonField(null=True)
+
+    # The queue, kept by runs.lifecycle. `ready_at` is set only while nothing is running.
+    unfinished_runs = models.IntegerField(default=0)
+    running_run_id = models.UUIDField(null=True)
+    next_run_id = models.UUIDField(null=True)
+    ready_at = models.DateTimeField(null=True)
+
+    # Where the event log should end, and the last run's closing events.
+    log_epoch = models.BigIntegerField(default=0)
+    log_number = models.IntegerField(default=0)
+    log_closing = JsonField(null=True)
+
+    ttl_minutes = models.FloatField(null=True)
+    ttl_strategy = models.TextField(choices=TtlStrategy, null=True)
+    expires_at = models.DateTimeField(null=True)
+    # A finished stateless run's thread: hidden, and kept until `expires_at` for its waiters.
+    discarded = models.BooleanField(default=False)
+
+    objects: ClassVar[VisibleThreads] = VisibleThreads()
+    with_discarded: ClassVar[models.Manager["Thread"]] = models.Manager()
+
+    now: datetime
+    """Set by `threads.access.lock`: the database's time, and later than any change so far."""
+
+    class Meta:
+        indexes = [
+            GinIndex(
+                fields=["metadata"],
+                opclasses=["jsonb_path_ops"],
+                name="thread_metadata",
+                gin_pending_list_limit=256,
+            ),
+            models.Index(fields=["created_at"], name="thread_created"),
+            models.Index(fields=["updated_at"], name="thread_updated"),
+            models.Index(fields=["status", "updated_at"], name="thread_status"),
+            models.Index(
+                fields=["ready_at"], name="thread_ready", condition=Q(ready_at__isnull=False)
+            ),
+            models.Index(
+                fields=["expires_at"], name="thread_expiry", condition=Q(expires_at__isnull=False)
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.thread_id)
+
+    @property
+    def log_tail(self) -> EventId:
+        return EventId(self.log_epoch, self.log_number)
+
+    @property
+    def state_config(self) -> Json:
+        """The config of whatever wrote the state last."""
+        return self.run_config or self.config
+
+    @property
+    def graph_id(self) -> str | None:
+        written_by = self.state_config.get("configurable", {}).get("graph_id")
+        return written_by or self.metadata.get("graph_id")
+
+
+class ValuePage(models.Model):
+    """A full page of a long list in a thread's values, which later turns need not write again."""
+
+    thread = models.ForeignKey(Thread, models.DO_NOTHING, related_name="+", db_index=False)
+    key = models.TextField()
+    number = models.IntegerField()
+    items = JsonTextField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["thread", "key", "number"], name="one_row_per_page")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.key}, page {self.number}"

@@ -1,0 +1,119 @@
+"""LangGraph's state snapshots, as clients see them and as the thread's row sums them up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from langgraph.types import PregelTask, StateSnapshot
+
+from agentserver.core.changes import Changes
+from agentserver.core.encoding import Json
+from threads import values
+from threads.models import Thread, ThreadStatus
+
+STATE_FIELDS = (
+    *("values", "next", "tasks", "interrupts", "metadata", "created_at"),
+    *("checkpoint", "parent_checkpoint", "checkpoint_id", "parent_checkpoint_id"),
+)
+_ADDRESS_KEYS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+
+
+@dataclass(frozen=True)
+class Summary:
+    values: Any
+    encoded: values.Encoded
+    checkpoint_id: str | None
+    interrupts: Json
+    has_next: bool
+
+    @classmethod
+    def of(cls, snapshot: StateSnapshot) -> "Summary":
+        interrupts = {task.id: task.interrupts for task in snapshot.tasks if task.interrupts}
+        checkpoint_id = snapshot.config["configurable"].get("checkpoint_id")
+        encoded = values.Encoded.of(snapshot.values)
+        return cls(snapshot.values, encoded, checkpoint_id, interrupts, bool(snapshot.next))
+
+    @classmethod
+    def at_end(cls, final: Any, checkpoint_id: str) -> "Summary":
+        return cls(final, values.Encoded.of(final), checkpoint_id, {}, has_next=False)
+
+
+def record(changes: Changes, thread: Thread, summary: Summary, config: Json) -> None:
+    """Put a new state on the locked thread's row. `config` is that of whatever wrote it."""
+    if summary.checkpoint_id:
+        values.store(changes, thread, summary.encoded)
+    waiting = summary.has_next or summary.interrupts
+    changes.update(
+        thread,
+        checkpoint_id=summary.checkpoint_id,
+        interrupts=summary.interrupts,
+        config=config,
+        resting_status=ThreadStatus.INTERRUPTED if waiting else ThreadStatus.IDLE,
+        state_updated_at=thread.now,
+    )
+
+
+def touch(changes: Changes, thread: Thread) -> None:
+    """Note activity on the locked thread, which restarts its time to live."""
+    status = ThreadStatus.BUSY if thread.unfinished_runs else thread.resting_status
+    changes.update(thread, updated_at=thread.now, status=status)
+    if thread.ttl_minutes is not None and not thread.discarded:
+        changes.update(thread, expires_at=thread.now + timedelta(minutes=thread.ttl_minutes))
+
+
+def empty(thread_id: object) -> StateSnapshot:
+    config: Any = {"configurable": {"thread_id": str(thread_id), "checkpoint_ns": ""}}
+    return StateSnapshot({}, (), config, None, None, None, (), ())
+
+
+def shown(snapshot: StateSnapshot) -> Json:
+    checkpoint, parent = address(snapshot.config), address(snapshot.parent_config)
+    assert checkpoint is not None
+    origin = {"thread_id": checkpoint["thread_id"]} if snapshot.metadata else {}
+    return {
+        "values": snapshot.values,
+        "next": snapshot.next,
+        "tasks": [_task(task) for task in snapshot.tasks],
+        "interrupts": snapshot.interrupts,
+        "metadata": {**(snapshot.metadata or {}), **origin},
+        "created_at": snapshot.created_at,
+        "checkpoint": checkpoint,
+        "parent_checkpoint": parent,
+        "checkpoint_id": checkpoint["checkpoint_id"],
+        "parent_checkpoint_id": parent and parent["checkpoint_id"],
+    }
+
+
+def narrowed(state: Json, select: list[str] | None) -> Json:
+    """Only the named fields. `values.<key>` names one key of the values."""
+    if not select:
+        return state
+    chosen = {name: state[name] for name in select if name in state}
+    keys = [name.removeprefix("values.") for name in select if name not in state]
+    if keys and "values" not in chosen:
+        held = state["values"] if isinstance(state["values"], dict) else {}
+        chosen["values"] = {key: held[key] for key in keys if key in held}
+    return chosen
+
+
+def address(config: Mapping[str, Any] | None) -> Json | None:
+    if not config:
+        return None
+    configurable = config["configurable"]
+    given = {key: configurable[key] for key in _ADDRESS_KEYS if configurable.get(key)}
+    return {"checkpoint_ns": "", "checkpoint_id": None, **given}
+
+
+def _task(task: PregelTask) -> Json:
+    inner = task.state
+    return {
+        "id": task.id,
+        "name": task.name,
+        "path": task.path,
+        "error": repr(task.error) if isinstance(task.error, BaseException) else task.error,
+        "interrupts": task.interrupts,
+        "checkpoint": None if isinstance(inner, StateSnapshot) else address(inner),
+        "state": shown(inner) if isinstance(inner, StateSnapshot) else None,
+        "result": task.result,
+    }
