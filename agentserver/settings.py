@@ -66,7 +66,9 @@ def _database(uri: str) -> dict[str, Any]:
     return {**database, "DISABLE_SERVER_SIDE_CURSORS": True}
 
 
-DATABASES = {"default": _database(DATABASE_URI or "postgresql:///DATABASE_URI-is-not-set")}
+DATABASES = {
+    "default": _database(DATABASE_URI or "postgresql:///none?host=/DATABASE_URI-is-not-set")
+}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 if REDIS_URI and not REDIS_URI.startswith(("redis://", "rediss://", "unix://")):

@@ -3,7 +3,7 @@
 from uuid import UUID, uuid4, uuid5
 
 from django.db import IntegrityError, transaction
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Max, QuerySet
 
 from agentserver.core import graphs, project, runconfig
 from agentserver.core.auth import Caller

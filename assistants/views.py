@@ -26,7 +26,9 @@ class Search(ApiView):
     def post(self, request: Request, body: Json) -> HttpResponse:
         """List the assistants that match."""
         found = sorted_by(operations.matching(self.caller, body), body)
-        return page(found, body, lambda row: represented(AssistantSerializer, row, body.get("select")))
+        return page(
+            found, body, lambda row: represented(AssistantSerializer, row, body.get("select"))
+        )
 
 
 class Count(ApiView):

@@ -44,7 +44,9 @@ class Origin:
     """The name of a `runs.execution.drivers.Driver`, for a protocol with needs of its own."""
 
 
-def admit(caller: Caller, thread_id: UUID | None, options: Json, origin: Origin | None = None) -> Run:
+def admit(
+    caller: Caller, thread_id: UUID | None, options: Json, origin: Origin | None = None
+) -> Run:
     """`options` is a validated `RunCreate`. With no thread the run is stateless."""
     origin = origin or Origin()
     assistant = assistants.runnable(caller, options["assistant_id"])
@@ -84,7 +86,9 @@ def admit_batch(caller: Caller, batch: Sequence[tuple[Json, Origin]]) -> list[Ru
     return [runs[index] for index in range(len(batch))]
 
 
-def _describe(run: Run, assistant: Definition, caller: Caller, options: Json, origin: Origin) -> None:
+def _describe(
+    run: Run, assistant: Definition, caller: Caller, options: Json, origin: Origin
+) -> None:
     given, context = runconfig.mirrored(options.get("config", {}), options.get("context"))
     sent = given.get("configurable", {})
     run.graph_id, run.assistant_version = assistant.graph_id, assistant.version
@@ -121,7 +125,9 @@ def _for_the_handler(run: Run, options: Json) -> Json:
         "metadata": dict(options.get("metadata", {})),
         "prevent_insert_if_inflight": run.multitask_strategy == Strategy.REJECT,
         "kwargs": run.kwargs,
-        **{name: options[name] for name in ("multitask_strategy", "if_not_exists", "after_seconds")},
+        **{
+            name: options[name] for name in ("multitask_strategy", "if_not_exists", "after_seconds")
+        },
     }
 
 
@@ -130,7 +136,7 @@ def _create(caller: Caller, thread_id: UUID, run_metadata: Json) -> bool:
         return False
     value: Json = {"metadata": dict(run_metadata), "if_exists": "do_nothing"}
     access.allowed(caller, "create", thread_id, value)
-    return threads.insert(thread_id, value["metadata"] or {}, value.get("ttl"))
+    return threads.insert(thread_id, value["metadata"] or {}, value.get("ttl"), chosen=True)
 
 
 def _reason(caller: Caller, origin: Origin) -> Reason:

@@ -15,7 +15,10 @@ def queue_webhook(run: Run, status: str, summary: Summary | None, **_: Any) -> N
     run.refresh_from_db(fields=["kwargs", "metadata"])
     error = run.error
     if run.cancel_action and not error:
-        error = {"error": "UserInterrupt", "message": f"The run was cancelled: {run.cancel_reason}."}
+        error = {
+            "error": "UserInterrupt",
+            "message": f"The run was cancelled: {run.cancel_reason}.",
+        }
     stateless = run.discard_after_seconds is not None
     payload = {
         **represented(RunSerializer, run),

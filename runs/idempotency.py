@@ -20,7 +20,8 @@ _RESERVE = """
     INSERT INTO runs_idempotencykey AS held (digest, fingerprint, run_id, expires_at)
     VALUES (%(digest)s, %(fingerprint)s, %(run)s, now() + make_interval(secs => %(lifetime)s))
     ON CONFLICT (digest) DO UPDATE
-    SET fingerprint = excluded.fingerprint, run_id = excluded.run_id, expires_at = excluded.expires_at
+    SET fingerprint = excluded.fingerprint, run_id = excluded.run_id,
+        expires_at = excluded.expires_at
     WHERE held.expires_at < now()
     RETURNING true
 """

@@ -145,9 +145,13 @@ def _conclude(changes: Changes, thread: Thread, run: Run, outcome: Outcome) -> N
         changes.update(run, checkpoint_id=outcome.summary.checkpoint_id)
     # An accepted cancel takes effect even if the graph got to its end first.
     if run.cancel_action == CancelAction.ROLLBACK:
-        outcome = Outcome(Transition.ROLLED_BACK, Reason.for_cancel_of(run), GONE, None, outcome.last_event)
+        outcome = Outcome(
+            Transition.ROLLED_BACK, Reason.for_cancel_of(run), GONE, None, outcome.last_event
+        )
     elif run.cancel_action:
-        outcome = replace(outcome, status=RunStatus.INTERRUPTED, reason=Reason.for_cancel_of(run), error=None)
+        outcome = replace(
+            outcome, status=RunStatus.INTERRUPTED, reason=Reason.for_cancel_of(run), error=None
+        )
     changes.insert(audit.transition(run, outcome.status, outcome.reason, thread.now))
     changes.update(run, status=outcome.status, updated_at=thread.now)
     if outcome.status != RunStatus.PENDING:
@@ -190,7 +194,9 @@ def _close_log(changes: Changes, thread: Thread, run: Run, outcome: Outcome) -> 
     epoch = thread.log_epoch if outcome.last_event else log.next_epoch(thread)
     closing = Closing(str(run.pk), thread.log_tail, epoch, outcome.error)
     entry = closing.entry(thread.pk)
-    changes.update(thread, log_epoch=epoch, log_number=entry.last.number, log_closing=closing.stored())
+    changes.update(
+        thread, log_epoch=epoch, log_number=entry.last.number, log_closing=closing.stored()
+    )
     if outcome.status != Transition.ROLLED_BACK:
         changes.update(run, log_closing=closing.stored())
     transaction.on_commit(partial(writer.append, entry))

@@ -94,7 +94,9 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["thread", "created_at"], name="run_of_thread"),
             models.Index(fields=["created_at"], name="run_created"),
-            models.Index(fields=["thread", "due_at"], name="run_queue", condition=Q(status="pending")),
+            models.Index(
+                fields=["thread", "due_at"], name="run_queue", condition=Q(status="pending")
+            ),
         ]
         constraints = [
             models.UniqueConstraint(

@@ -15,7 +15,8 @@ logger = logging.getLogger(__name__)
 # No lease could be renewed while the database was down, so after a restart workers get their turn.
 _LAPSED = """
     SELECT run_id, thread_id FROM runs_lease
-    WHERE expires_at < now() AND pg_postmaster_start_time() < now() - make_interval(secs => %(lease)s)
+    WHERE expires_at < now()
+        AND pg_postmaster_start_time() < now() - make_interval(secs => %(lease)s)
     ORDER BY expires_at LIMIT 500
 """
 _STILL_LAPSED = """

@@ -6,7 +6,16 @@ from rest_framework import serializers
 from agentserver.core.encoding import Json
 from agentserver.core.errors import Invalid
 from agentserver.core.runconfig import Config
-from agentserver.core.serializers import Anything, Id, Names, Object, Options, Paging, Text, validated
+from agentserver.core.serializers import (
+    Anything,
+    Id,
+    Names,
+    Object,
+    Options,
+    Paging,
+    Text,
+    validated,
+)
 from runs.models import CancelAction, Run, RunStatus, Strategy
 from threads.commands import CommandShape
 from threads.serializers import AtCheckpoint, Checkpoint
@@ -84,7 +93,9 @@ class RunCreate(AtCheckpoint):
         given = super().validate(given)
         if given.get("command") and given.get("input"):
             raise serializers.ValidationError({"input": "Send input or command, not both."})
-        if "checkpoint" not in given and (configurable := given.get("config", {}).get("configurable")):
+        if "checkpoint" not in given and (
+            configurable := given.get("config", {}).get("configurable")
+        ):
             given["checkpoint"] = validated(Checkpoint, configurable) or None
         given.setdefault("durability", "async" if given.get("checkpoint_during", True) else "exit")
         return given

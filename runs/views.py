@@ -10,7 +10,6 @@ from rest_framework.request import Request
 from agentserver.core import db
 from agentserver.core.api import ApiView, LiveResponse, endpoint, no_content, page, reply
 from agentserver.core.encoding import Json
-from agentserver.core.errors import NotFound
 from agentserver.core.serializers import represented, validated
 from runs import admission, idempotency, operations
 from runs import serializers as shapes
@@ -50,7 +49,9 @@ class RunView(ApiView):
             on_disconnect=self._canceller(run) if cancel_on_disconnect else None,
         )
 
-    def events(self, run: Run, events: following.Batches, *, cancel_on_disconnect: bool) -> HttpResponse:
+    def events(
+        self, run: Run, events: following.Batches, *, cancel_on_disconnect: bool
+    ) -> HttpResponse:
         return LiveResponse(
             sse.frames(events),
             headers=self.locations(run, "stream"),
@@ -120,7 +121,9 @@ class One(ApiView):
     @endpoint(returns=RunSerializer)
     def get(self, request: Request, thread_id: UUID, run_id: UUID) -> HttpResponse:
         """Read a run."""
-        return reply(represented(RunSerializer, operations.readable(self.caller, thread_id, run_id)))
+        return reply(
+            represented(RunSerializer, operations.readable(self.caller, thread_id, run_id))
+        )
 
     @endpoint(returns=None)
     def delete(self, request: Request, thread_id: UUID, run_id: UUID) -> HttpResponse:
@@ -165,7 +168,9 @@ class Cancel(RunView):
         operations.cancel(self.caller, thread_id, [run_id], query["action"])
         if not query["wait"]:
             return no_content(202)
-        return LiveResponse(results.once_stopped(thread_id, run_id), content_type="application/json")
+        return LiveResponse(
+            results.once_stopped(thread_id, run_id), content_type="application/json"
+        )
 
 
 class CancelMany(ApiView):

@@ -15,7 +15,9 @@ class CommandShape(Options):
     goto = Anything(required=False)
 
     def validate_update(self, update: Any) -> Any:
-        if not (isinstance(update, dict) or (isinstance(update, list) and all(map(_is_pair, update)))):
+        if not (
+            isinstance(update, dict) or (isinstance(update, list) and all(map(_is_pair, update)))
+        ):
             raise serializers.ValidationError("Must be an object or a list of [key, value] pairs.")
         return update
 

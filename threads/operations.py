@@ -34,11 +34,16 @@ _INSERT = """
 """
 
 
-def insert(thread_id: UUID, metadata: Json, ttl: Json | None = None) -> bool:
-    """Add a thread unless its id is taken. Authorization is the caller's business."""
+def insert(
+    thread_id: UUID, metadata: Json, ttl: Json | None = None, *, chosen: bool = False
+) -> bool:
+    """Add a thread unless its id is taken. A `chosen` id may have been used before."""
     minutes, strategy = _ttl(ttl)
     row = {"id": thread_id, "metadata": dumps(metadata).decode()}
-    return bool(db.execute(_INSERT, {**row, "minutes": minutes, "strategy": strategy}))
+    added = bool(db.execute(_INSERT, {**row, "minutes": minutes, "strategy": strategy}))
+    if added and chosen:
+        checkpoints.start_afresh(thread_id)
+    return added
 
 
 def create(caller: Caller, given: Json) -> Thread:
@@ -46,9 +51,13 @@ def create(caller: Caller, given: Json) -> Thread:
     value = {"metadata": {}, **given}
     allowed = access.allowed(caller, "create", thread_id, value)
     with atomic_changes() as changes:
-        if not insert(thread_id, value["metadata"] or {}, value.get("ttl")):
+        if not insert(
+            thread_id, value["metadata"] or {}, value.get("ttl"), chosen="thread_id" in given
+        ):
             return _existing(caller, thread_id, allowed, given["if_exists"])
-        if supersteps := [list(map(_edit, step["updates"])) for step in given.get("supersteps", [])]:
+        if supersteps := [
+            list(map(_edit, step["updates"])) for step in given.get("supersteps", [])
+        ]:
             state.apply(changes, access.lock(thread_id), caller.user, supersteps)
             changes.flush()
         return access.find(thread_id, whole=True)
@@ -134,13 +143,17 @@ def discard(changes: Changes, thread: Thread, keep_for_seconds: float) -> None:
 def _ttl(given: Json | None) -> tuple[float | None, str | None]:
     defaults, given = config.ttl(), given or {}
     minutes = defaults.default_ttl if given.get("ttl") is None else given["ttl"]
-    return (None, None) if minutes is None else (minutes, given.get("strategy") or defaults.strategy)
+    return (
+        (None, None) if minutes is None else (minutes, given.get("strategy") or defaults.strategy)
+    )
 
 
 def _existing(caller: Caller, thread_id: UUID, allowed: Q, if_exists: str) -> Thread:
     if if_exists == "do_nothing":
         try:
-            return access.find(thread_id, allowed & access.allowed(caller, "read", thread_id), whole=True)
+            return access.find(
+                thread_id, allowed & access.allowed(caller, "read", thread_id), whole=True
+            )
         except NotFound:
             pass
     raise Conflict(f"Thread {thread_id} already exists.")
@@ -154,7 +167,9 @@ def _edit(given: Json) -> StateUpdate:
 def _copy_state(changes: Changes, source: Thread, target: Thread, caller: Caller) -> None:
     if source.state_config:
         target.config = source.state_config
-        snapshots.record(changes, target, Summary.of(state.read(target, caller.user)), target.config)
+        snapshots.record(
+            changes, target, Summary.of(state.read(target, caller.user)), target.config
+        )
     if source.status == ThreadStatus.ERROR:
         changes.update(target, resting_status=ThreadStatus.ERROR)
     snapshots.touch(changes, target)

@@ -5,7 +5,16 @@ from rest_framework import serializers
 
 from agentserver.core import runconfig
 from agentserver.core.encoding import Json
-from agentserver.core.serializers import Anything, Id, Names, Object, Options, Sorting, Text, validated
+from agentserver.core.serializers import (
+    Anything,
+    Id,
+    Names,
+    Object,
+    Options,
+    Sorting,
+    Text,
+    validated,
+)
 from threads import extraction, values
 from threads.commands import CommandShape
 from threads.config import LONGEST_TTL_MINUTES
@@ -78,7 +87,8 @@ class ThreadFilters(Options):
 
 class ThreadSearch(ThreadFilters, Sorting):
     sort_by = serializers.ChoiceField(
-        ["thread_id", "status", "created_at", "updated_at", "state_updated_at"], default="updated_at"
+        ["thread_id", "status", "created_at", "updated_at", "state_updated_at"],
+        default="updated_at",
     )
     select = Names(ThreadSerializer.Meta.fields, required=False)
     extract = serializers.DictField(child=Text(), required=False)

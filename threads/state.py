@@ -112,7 +112,9 @@ def apply(
 
 def _announce(changes: Changes, thread: Thread, snapshot: StateSnapshot) -> None:
     data = dumps({"thread_id": thread.pk, "state": snapshots.shown(snapshot)})
-    entry = Entry(str(thread.pk), "", thread.log_tail, log.next_epoch(thread), [b"state_update", data])
+    entry = Entry(
+        str(thread.pk), "", thread.log_tail, log.next_epoch(thread), [b"state_update", data]
+    )
     closing = thread.log_closing
     changes.update(thread, log_epoch=entry.epoch, log_number=1, log_closing=None)
 
@@ -138,7 +140,9 @@ async def _opened(
     thread_id: UUID, stored: Json, user: User | None, purpose: AccessContext
 ) -> AsyncIterator[tuple[Pregel, Any]]:
     configurable = {
-        **{k: v for k, v in stored["configurable"].items() if k not in runconfig.REMOTE_RESUME_KEYS},
+        **{
+            k: v for k, v in stored["configurable"].items() if k not in runconfig.REMOTE_RESUME_KEYS
+        },
         **runconfig.user_values(user),
         "thread_id": str(thread_id),
         "checkpoint_ns": "",

@@ -12,8 +12,10 @@ import orjson
 from django.db.models import BooleanField, Q, QuerySet
 from django.db.models.expressions import RawSQL
 
+from agentserver.core import encryption
 from agentserver.core.changes import Changes
 from agentserver.core.encoding import Json, dumps
+from agentserver.core.errors import Invalid
 from threads.models import Thread, ValuePage
 
 _PAGE_BYTES = 4096
@@ -93,6 +95,8 @@ def whole(thread: Thread) -> Any:
 
 def containing(wanted: Json) -> Q:
     """Containment as `jsonb` defines it, where a list's items may be on any of its pages."""
+    if encryption.enabled():
+        raise Invalid("values: Cannot be searched, since LANGGRAPH_AES_KEY encrypts them.")
     found = Q()
     for key, value in wanted.items():
         if not (isinstance(value, list) and value):

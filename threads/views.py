@@ -129,12 +129,16 @@ class State(StateView):
         edit = StateUpdate(body.get("values"), body.get("as_node"))
         written = state.update(self.caller, thread_id, edit, body.get("checkpoint"))
         checkpoint_id = written["checkpoint_id"]
-        return reply({"checkpoint": written, "configurable": written, "checkpoint_id": checkpoint_id})
+        return reply(
+            {"checkpoint": written, "configurable": written, "checkpoint_id": checkpoint_id}
+        )
 
 
 class StateById(StateView):
     @endpoint(query=shapes.StateOptions, returns=ThreadState, operation_id="threads_state_at")
-    def get(self, request: Request, thread_id: UUID, checkpoint_id: UUID, query: Json) -> HttpResponse:
+    def get(
+        self, request: Request, thread_id: UUID, checkpoint_id: UUID, query: Json
+    ) -> HttpResponse:
         """The state at a checkpoint."""
         return self.state(thread_id, {"checkpoint_id": str(checkpoint_id)}, query)
 
@@ -157,6 +161,8 @@ class History(ApiView):
         """Past states that match, newest first."""
         return self._history(thread_id, **body)
 
-    def _history(self, thread_id: UUID, select: list[str] | None = None, **options: Any) -> HttpResponse:
+    def _history(
+        self, thread_id: UUID, select: list[str] | None = None, **options: Any
+    ) -> HttpResponse:
         found = state.history(access.readable(self.caller, thread_id), self.caller.user, **options)
         return reply([snapshots.narrowed(snapshots.shown(each), select) for each in found])

@@ -1,6 +1,6 @@
 """The base of every API view: JSON in, JSON out, validated and documented in one place."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from functools import wraps
 from typing import Any, ClassVar
 from uuid import UUID

@@ -90,9 +90,7 @@ def _compiled(graph: Any) -> Pregel:
     if isinstance(graph, StateGraph):
         return graph.compile()
     if not isinstance(graph, Pregel):
-        raise TypeError(
-            f"expected a graph or a graph factory, not {type(graph).__name__}"
-        )
+        raise TypeError(f"expected a graph or a graph factory, not {type(graph).__name__}")
     return graph
 
 

@@ -39,5 +39,7 @@ class Columns(Generic[M]):
 
     def one(self, clause: str, parameters: Mapping[str, Any], **extras: str) -> M | None:
         selected = ", ".join([self.sql, *extras.values()])
-        found = db.execute(f"SELECT {selected} FROM {self._model._meta.db_table} {clause}", parameters)
+        found = db.execute(
+            f"SELECT {selected} FROM {self._model._meta.db_table} {clause}", parameters
+        )
         return self.instance(found[0], list(extras)) if found else None

@@ -28,7 +28,9 @@ class _KnownKeys(Options):
 class Config(Object):
     def to_internal_value(self, data: Any) -> Json:
         given = super().to_internal_value(data)
-        other = {key: value for key, value in given.items() if key not in _KnownKeys._declared_fields}
+        other = {
+            key: value for key, value in given.items() if key not in _KnownKeys._declared_fields
+        }
         return {**other, **validated(_KnownKeys, given)}
 
 

@@ -43,7 +43,7 @@ async def serving(role: Role) -> AsyncIterator[None]:
 def held(
     resource: AbstractAsyncContextManager[Any], wait: Callable[[Coroutine[Any, Any, Any]], Any]
 ) -> Iterator[None]:
-    """Hold an async resource around blocking code. One task enters and leaves it, as anyio needs."""
+    """Hold an async resource around blocking code. One task enters and leaves, as anyio needs."""
     entered, released = asyncio.Event(), asyncio.Event()
 
     async def hold() -> None:

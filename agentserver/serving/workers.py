@@ -5,8 +5,8 @@ import signal
 import socket
 from typing import Any
 
-from celery.exceptions import WorkerShutdown
 from celery.beat import EmbeddedService
+from celery.exceptions import WorkerShutdown
 from celery.worker import WorkController
 from django.utils.module_loading import autodiscover_modules
 

@@ -1,7 +1,6 @@
 """Calling the graph for one attempt. A protocol with needs of its own registers a subclass."""
 
 import dataclasses
-from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, aclosing, nullcontext
 from typing import TYPE_CHECKING, Any
 

@@ -75,7 +75,9 @@ async def _before_command(saver: Any, base: CheckpointTuple) -> Json:
     return {"edits": _edits(base), "waiting": waiting}
 
 
-async def _remainder(before: Json, saver: Any, base: CheckpointTuple, given: Command, config: Any) -> Start:
+async def _remainder(
+    before: Json, saver: Any, base: CheckpointTuple, given: Command, config: Any
+) -> Start:
     """The part of a command that earlier attempts did not store."""
     spent = await _spent(before, saver, base)
     command = _by_interrupt_id(given, before)
@@ -85,7 +87,9 @@ async def _remainder(before: Json, saver: Any, base: CheckpointTuple, given: Com
         if _is_map(resume):
             resume = {key: answer for key, answer in resume.items() if key not in spent}
         if _is_map(remote := config["configurable"].get(_RESUME_MAP)):
-            config["configurable"][_RESUME_MAP] = {k: v for k, v in remote.items() if k not in spent}
+            config["configurable"][_RESUME_MAP] = {
+                k: v for k, v in remote.items() if k not in spent
+            }
     if _edits(base) == before["edits"]:
         return Start(Command(resume=resume, update=command.update, goto=command.goto), config)
     return Start(None if resume is None else Command(resume=resume), config)
@@ -104,7 +108,12 @@ async def _spent(before: Json, saver: Any, base: CheckpointTuple) -> set[str]:
 def _by_interrupt_id(command: Command, before: Any) -> Command:
     """A bare answer goes to whichever interrupt comes next; one with an id, to that one alone."""
     waiting = before["waiting"]
-    if command.resume is None or _is_map(command.resume) or len(waiting) != 1 or not _is_map(waiting):
+    if (
+        command.resume is None
+        or _is_map(command.resume)
+        or len(waiting) != 1
+        or not _is_map(waiting)
+    ):
         return command
     resume = dict.fromkeys(waiting, command.resume)
     return Command(resume=resume, update=command.update, goto=command.goto)
@@ -134,7 +143,9 @@ async def _since(saver: Any, base: CheckpointTuple) -> list[CheckpointTuple]:
     return list(latest.values())
 
 
-async def _at_breakpoint(run: Run, graph: Any, snapshot: StateSnapshot, *, root: bool = True) -> bool:
+async def _at_breakpoint(
+    run: Run, graph: Any, snapshot: StateSnapshot, *, root: bool = True
+) -> bool:
     """Continuing with no input would run straight through one."""
     before = (root and run.kwargs["interrupt_before"]) or graph.interrupt_before_nodes
     after = (root and run.kwargs["interrupt_after"]) or graph.interrupt_after_nodes
@@ -161,7 +172,9 @@ def _through(graph: Any, config: Any) -> Any:
 
 
 def _stops(breakpoints: str | Sequence[str], nodes: Sequence[str]) -> bool:
-    return any(node != "__start__" and (breakpoints == "*" or node in breakpoints) for node in nodes)
+    return any(
+        node != "__start__" and (breakpoints == "*" or node in breakpoints) for node in nodes
+    )
 
 
 def _interrupts(stored: CheckpointTuple) -> Iterator[tuple[str, str]]:
@@ -173,7 +186,9 @@ def _interrupts(stored: CheckpointTuple) -> Iterator[tuple[str, str]]:
 
 def _answers(stored: CheckpointTuple, task_id: str) -> int:
     writes = stored.pending_writes or []
-    return sum(len(value) for task, channel, value in writes if (task, channel) == (task_id, RESUME))
+    return sum(
+        len(value) for task, channel, value in writes if (task, channel) == (task_id, RESUME)
+    )
 
 
 def _has_output(stored: CheckpointTuple, task_id: str) -> bool:
@@ -183,7 +198,9 @@ def _has_output(stored: CheckpointTuple, task_id: str) -> bool:
 
 def _edits(stored: CheckpointTuple) -> int:
     writes = stored.pending_writes or []
-    return sum(task == _COMMAND_TASK and channel not in WRITES_IDX_MAP for task, channel, _ in writes)
+    return sum(
+        task == _COMMAND_TASK and channel not in WRITES_IDX_MAP for task, channel, _ in writes
+    )
 
 
 def _is_map(resume: Any) -> bool:

@@ -5,7 +5,6 @@ import logging
 import os
 import secrets
 import socket
-import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -16,7 +15,6 @@ from django.conf import settings
 from agentserver.core import bridge, db
 from agentserver.core.errors import DATABASE_FAULTS
 from runs import claiming, recovery, wakeups
-from runs.claiming import Claim
 from runs.execution.attempt import Attempt
 from runs.execution.leases import LeaseKeeper
 from runs.models import Cause

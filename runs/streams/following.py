@@ -147,7 +147,11 @@ def _thread_events(thread: Thread, last: EventId) -> Batches:
 class _ThreadFollower(_Follower):
     def __init__(self, thread: Thread, last: EventId) -> None:
         super().__init__(thread.pk, Cursor(last), last)
-        self._id, self._created_at, self._updated_at = thread.pk, thread.created_at, thread.updated_at
+        self._id, self._created_at, self._updated_at = (
+            thread.pk,
+            thread.created_at,
+            thread.updated_at,
+        )
         self._behind = thread.log_number != UNKNOWN_NUMBER and last < thread.log_tail
 
     async def batches(self) -> Batches:

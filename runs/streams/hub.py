@@ -22,7 +22,9 @@ logger = logging.getLogger(__name__)
 _CHECK_SECONDS = 2
 _CHECK_SECONDS_WITHOUT_REDIS = 0.25
 _SILENCE_SECONDS = 10
-_LAST_CHANGES = "SELECT thread_id::text, updated_at FROM threads_thread WHERE thread_id = ANY(%(ids)s::uuid[])"
+_LAST_CHANGES = (
+    "SELECT thread_id::text, updated_at FROM threads_thread WHERE thread_id = ANY(%(ids)s::uuid[])"
+)
 
 
 class Watch:

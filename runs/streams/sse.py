@@ -26,7 +26,9 @@ def of_thread_modes(batches: Batches, modes: list[str]) -> Batches:
     def is_wanted(name: bytes) -> bool:
         if name == b"state_update":
             return "state_update" in modes
-        return name == b"gap" or "run_modes" in modes or ("lifecycle" in modes and name == b"metadata")
+        return (
+            name == b"gap" or "run_modes" in modes or ("lifecycle" in modes and name == b"metadata")
+        )
 
     return _kept(batches, is_wanted)
 

@@ -1,4 +1,4 @@
-"""The last events of a run. PostgreSQL keeps them too, so anyone can supply them if Redis did not."""
+"""A run's last events. PostgreSQL keeps them too, so anyone can supply them if Redis did not."""
 
 from dataclasses import dataclass
 
