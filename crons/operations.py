@@ -1,0 +1,190 @@
+"""Finding and changing crons, each behind the caller's authorization."""
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import UUID, uuid4
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from agentserver.core import runconfig
+from agentserver.core.auth import Caller
+from agentserver.core.encoding import Json, plain
+from agentserver.core.errors import Invalid, NotFound
+from assistants import operations as assistants
+from assistants.models import Assistant
+from crons import firing, schedule
+from crons.models import Cron, OnRunCompleted
+from runs.models import Run, RunStatus, Strategy
+from threads import access
+
+_SETTINGS = ("schedule", "timezone", "end_time", "enabled", "on_run_completed")
+
+
+def create(caller: Caller, thread_id: UUID | None, given: Json) -> Cron:
+    """`given` is a validated `CronCreate`. With no thread the cron is stateless."""
+    value = {"cron_id": uuid4(), "thread_id": thread_id, "user_id": caller.identity or None}
+    cron = Cron(**value, creator=caller.user and dict(caller.user))
+    value |= {"end_time": None, "assistant_id": _assistant_id(given["assistant_id"])}
+    value |= _for_the_handler(given)
+    value["payload"]["assistant_id"] = str(value["assistant_id"])
+    caller.authorize("crons", "create", value)
+    cron.assistant = assistants.runnable(caller, given["assistant_id"])
+    _apply(cron, value)
+    _check_payload(cron)
+    runnable = _may_run_on(caller, thread_id, cron) if thread_id else None
+    with transaction.atomic():
+        _lock_assistant(cron.assistant_id)
+        if thread_id:
+            access.lock(thread_id, runnable, brief=True)
+        cron.created_at = cron.updated_at = firing.now()
+        _reschedule(cron, must_come=True)
+        cron.save(force_insert=True)
+    return cron
+
+
+def readable(caller: Caller, cron_id: UUID) -> Cron:
+    allowed = caller.authorize("crons", "read", {"cron_id": cron_id})
+    return _one(Cron.objects.filter(allowed), cron_id)
+
+
+def matching(caller: Caller, filters: Json) -> QuerySet[Cron]:
+    value = {"assistant_id": None, "thread_id": None, "limit": 0, "offset": 0, **filters}
+    value["metadata"] = filters.get("metadata", {})
+    if value["assistant_id"]:
+        value["assistant_id"] = assistants.id_of(value["assistant_id"])
+    found = Cron.objects.filter(caller.authorize("crons", "search", value))
+    for name in ("assistant_id", "thread_id", "enabled"):
+        if value.get(name) is not None:
+            found = found.filter(**{name: value[name]})
+    if value["thread_id"]:
+        search = {"metadata": {}, "values": {}, "status": None, "limit": 0, "offset": 0}
+        found = found.filter(caller.authorize("threads", "search", search, "thread__metadata"))
+    return found.filter(metadata__contains=value["metadata"]) if value["metadata"] else found
+
+
+def update(caller: Caller, cron_id: UUID, given: Json) -> Cron:
+    """Metadata is merged. Each other setting or run option that is given is replaced."""
+    value = {"cron_id": cron_id, "schedule": None, **_for_the_handler(given)}
+    allowed = caller.authorize("crons", "update", value)
+    with transaction.atomic():
+        cron = _one(Cron.objects.select_for_update().filter(allowed), cron_id)
+        timing, payload = _timing(cron), cron.payload
+        _apply(cron, value)
+        if cron.payload != payload:
+            _check_payload(cron)
+        cron.updated_at = firing.now()
+        if _timing(cron) != timing:
+            _reschedule(cron, must_come="schedule" in given)
+        cron.save()
+    return cron
+
+
+def set_enabled(caller: Caller, cron_id: UUID, enabled: bool) -> Cron:
+    return update(caller, cron_id, {"enabled": enabled})
+
+
+def fire_now(caller: Caller, cron_id: UUID) -> Run:
+    """Start one run outside the schedule, even if the cron is disabled."""
+    value = {"cron_id": cron_id, "schedule": None, **_for_the_handler({})}
+    among = Cron.objects.filter(caller.authorize("crons", "update", value))
+    with transaction.atomic():
+        if thread_id := _one(among, cron_id).thread_id:
+            access.lock(thread_id)
+        cron = _one(among.select_for_update(), cron_id)
+        run = firing.start_run(cron, staff=caller.staff)
+        among.filter(pk=cron_id).update(
+            last_fired_at=run.created_at, last_run_id=run.pk, last_error=None
+        )
+    return run
+
+
+def delete(caller: Caller, cron_id: UUID) -> None:
+    allowed = caller.authorize("crons", "delete", {"cron_id": cron_id})
+    deleted, _ = Cron.objects.filter(allowed, pk=cron_id).delete()
+    if not deleted:
+        raise _not_found(cron_id)
+
+
+def delete_with_threads(thread_ids: Sequence[UUID], **_: Any) -> None:
+    Cron.objects.filter(thread__in=thread_ids).delete()
+
+
+def delete_with_assistant(assistant_id: UUID, **_: Any) -> None:
+    Cron.objects.filter(assistant=assistant_id).delete()
+
+
+def _assistant_id(reference: str) -> UUID:
+    try:
+        return assistants.id_of(reference)
+    except Invalid:
+        raise NotFound(f"There is no assistant or graph {reference!r}.") from None
+
+
+def _for_the_handler(given: Json) -> Json:
+    """A handler may edit the metadata in either of the places where it appears."""
+    metadata = dict(given.get("metadata", {}))
+    payload = {**given.get("payload", {}), "metadata": metadata}
+    settings = {name: given[name] for name in _SETTINGS if name in given}
+    return {**settings, "payload": payload, "metadata": metadata}
+
+
+def _apply(cron: Cron, value: Json) -> None:
+    for name in value.keys() & _SETTINGS:
+        if value[name] is not None or name == "end_time":
+            setattr(cron, name, value[name])
+    default = cron.on_run_completed or OnRunCompleted.DELETE.value
+    cron.on_run_completed = None if cron.thread_id else default
+    cron.payload = {**cron.payload, **value["payload"]}
+    in_payload = cron.payload.pop("metadata", None)
+    cron.metadata = {**cron.metadata, **(in_payload or {}), **(value.get("metadata") or {})}
+
+
+def _check_payload(cron: Cron) -> None:
+    options = firing.run_options(cron)
+    runconfig.mirrored(options.get("config", {}), options.get("context"))
+
+
+def _may_run_on(caller: Caller, thread_id: UUID, cron: Cron) -> Q:
+    """No handler is asked when a cron fires, so reading the thread cannot be enough."""
+    strategy = cron.payload.get("multitask_strategy", Strategy.ENQUEUE.value)
+    run = {
+        "run_id": uuid4(),
+        "assistant_id": cron.assistant_id,
+        "status": RunStatus.PENDING.value,
+        "metadata": dict(cron.metadata),
+        "multitask_strategy": strategy,
+        "prevent_insert_if_inflight": strategy == Strategy.REJECT,
+        "if_not_exists": "reject",
+        "after_seconds": 0,
+        "kwargs": {"input": None, "config": {"configurable": {}}, **plain(cron.payload)},
+    }
+    may_read = access.allowed(caller, "read", thread_id)
+    return may_read & access.allowed(caller, "create_run", thread_id, run)
+
+
+def _lock_assistant(assistant_id: UUID) -> None:
+    """So that deleting the assistant either comes first or sees the new cron."""
+    if not Assistant.objects.select_for_update(no_key=True).filter(pk=assistant_id).exists():
+        raise NotFound(f"Assistant {assistant_id} not found.")
+
+
+def _timing(cron: Cron) -> tuple[Any, ...]:
+    return cron.schedule, cron.timezone, cron.end_time, cron.enabled
+
+
+def _reschedule(cron: Cron, *, must_come: bool) -> None:
+    find = schedule.first_due if must_come else schedule.next_due
+    due = find(cron.schedule, cron.timezone, cron.updated_at)
+    cron.next_run_date = firing.unless_ended(cron, due)
+
+
+def _one(among: QuerySet[Cron], cron_id: UUID) -> Cron:
+    try:
+        return among.get(pk=cron_id)
+    except Cron.DoesNotExist:
+        raise _not_found(cron_id) from None
+
+
+def _not_found(cron_id: UUID) -> NotFound:
+    return NotFound(f"Cron {cron_id} not found.")

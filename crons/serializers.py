@@ -1,0 +1,90 @@
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+from rest_framework import serializers
+
+from agentserver.core.encoding import Json
+from agentserver.core.serializers import Id, Names, Object, Options, Sorting, Text
+from crons.models import Cron, OnRunCompleted
+from runs.serializers import RunCreate
+
+_RUN_OPTIONS = RunCreate._declared_fields.keys() - {
+    *("assistant_id", "metadata", "on_completion", "on_disconnect", "if_not_exists"),
+}
+_SORT_FIELDS = (
+    *("cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date"),
+    "end_time",
+)
+
+
+class Payload(Object):
+    def get_attribute(self, cron: Cron) -> Json:
+        return {**cron.payload, "assistant_id": str(cron.assistant_id), "metadata": cron.metadata}
+
+
+class CronSerializer(serializers.ModelSerializer):
+    assistant_id = Id()
+    thread_id = Id(allow_null=True)
+    payload = Payload()
+
+    class Meta:
+        model = Cron
+        fields: tuple[str, ...] = (
+            *("cron_id", "assistant_id", "thread_id", "schedule", "timezone", "end_time"),
+            *("enabled", "on_run_completed", "payload", "metadata", "user_id", "created_at"),
+            *("updated_at", "next_run_date", "last_fired_at", "last_run_id", "last_error"),
+        )
+
+
+class SelectableCron(CronSerializer):
+    now = serializers.SerializerMethodField()
+
+    class Meta(CronSerializer.Meta):
+        fields = (*CronSerializer.Meta.fields, "now")
+
+    def get_now(self, cron: Cron) -> datetime:
+        return timezone.now()
+
+
+class CronPatch(RunCreate):
+    """Run options are also gathered as they were sent, with no defaults, under `payload`."""
+
+    assistant_id: Any = None
+    on_completion: Any = None
+    on_disconnect: Any = None
+    if_not_exists: Any = None
+
+    schedule = Text(required=False, max_length=256, help_text="A cron expression.")
+    timezone = Text(required=False, max_length=64, help_text="An IANA name. Default: UTC.")
+    end_time = serializers.DateTimeField(required=False, allow_null=True)
+    enabled = serializers.BooleanField(required=False)
+    on_run_completed = serializers.ChoiceField(OnRunCompleted.values, required=False)
+
+    def to_internal_value(self, data: Any) -> Json:
+        given = super().to_internal_value(data)
+        sent = {name: data[name] for name in data if name in _RUN_OPTIONS}
+        return {**given, "payload": {name: item for name, item in sent.items() if item is not None}}
+
+    def validate_end_time(self, moment: datetime | None) -> datetime | None:
+        # Nearer the calendar's ends, a change of time zone overflows.
+        if moment and not 1970 <= moment.year <= 9998:
+            raise serializers.ValidationError("Must be between the years 1970 and 9998.")
+        return moment
+
+
+class CronCreate(CronPatch):
+    assistant_id = Text(help_text="An assistant's id, or a graph's name.")
+    schedule = Text(max_length=256, help_text="A cron expression.")
+
+
+class CronFilters(Options):
+    assistant_id = Text(required=False, help_text="An assistant's id, or a graph's name.")
+    thread_id = Id(required=False)
+    enabled = serializers.BooleanField(required=False)
+    metadata = Object(required=False)
+
+
+class CronSearch(CronFilters, Sorting):
+    sort_by = serializers.ChoiceField(_SORT_FIELDS, default="created_at")
+    select = Names(SelectableCron.Meta.fields, required=False)
