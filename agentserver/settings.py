@@ -28,6 +28,13 @@ IDEMPOTENCY_TTL_SECONDS = env.seconds("AGENTSERVER_IDEMPOTENCY_TTL_SECONDS", 864
 RESUMABLE_STREAM_TTL_SECONDS = env.seconds("RESUMABLE_STREAM_TTL_SECONDS", 120, least=1)
 KEEP_ALIVE_SECONDS = env.seconds("AGENTSERVER_KEEP_ALIVE_SECONDS", 5)
 
+# Feedback
+
+FEEDBACK_TTL_SECONDS = env.seconds("AGENTSERVER_FEEDBACK_TTL_SECONDS", 3 * 3600, least=1)
+PUBLIC_URL = env.text("AGENTSERVER_PUBLIC_URL").rstrip("/")
+if PUBLIC_URL and not PUBLIC_URL.startswith(("http://", "https://")):
+    raise env.ConfigError("AGENTSERVER_PUBLIC_URL must begin with http:// or https://")
+
 # Limits
 
 MAX_BODY_BYTES = env.integer("AGENTSERVER_MAX_BODY_BYTES", 50 * 2**20)
@@ -104,6 +111,7 @@ INSTALLED_APPS = [
     "threads.checkpoints",
     "webhooks",
     "runs",
+    "runs.feedback",
     "crons",
     "django.contrib.admin",
     "django.contrib.auth",

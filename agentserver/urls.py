@@ -6,6 +6,7 @@ from agentserver.serving import meta
 urlpatterns = [
     path("", include("crons.urls")),
     path("", include("runs.urls")),
+    path("", include("runs.feedback.urls")),
     path("", include("threads.urls")),
     path("", include("assistants.urls")),
     path("", include("agentserver.store.urls")),

@@ -42,6 +42,8 @@ class Origin:
     """Given to the graph alone: values from headers, say."""
     driver: str | None = None
     """The name of a `runs.execution.drivers.Driver`, for a protocol with needs of its own."""
+    base_url: str = ""
+    """Where the client reached this server, for feedback URLs."""
 
 
 def admit(
@@ -108,6 +110,7 @@ def _describe(
         "user": caller.user and dict(caller.user),
         "configurable": origin.private_configurable,
         "driver": origin.driver,
+        "base_url": options.get("feedback_keys") and origin.base_url,
     }
     run.private = {name: value for name, value in private.items() if value}
 

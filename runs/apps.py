@@ -10,5 +10,6 @@ class RunsConfig(AppConfig):
         from threads.signals import deleting as threads_deleting
 
         threads_deleting.connect(operations.delete_with_threads)
+        threads_deleting.connect(callbacks.forget_webhooks)
         assistant_deleting.connect(operations.delete_threads_of)
         signals.ended.connect(callbacks.queue_webhook)

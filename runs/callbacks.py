@@ -1,6 +1,8 @@
 """A run's webhook, queued in the transaction that ends the run."""
 
+from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
 from agentserver.core.serializers import represented
 from runs.models import Run, Transition
@@ -28,3 +30,7 @@ def queue_webhook(run: Run, status: str, summary: Summary | None, **_: Any) -> N
         **({"error": error} if error else {}),
     }
     outbox.queue(run.webhook, run_id=run.pk, thread_id=run.thread_id, payload=payload)
+
+
+def forget_webhooks(thread_ids: Sequence[UUID], **_: Any) -> None:
+    outbox.forget_threads(thread_ids)

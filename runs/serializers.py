@@ -16,6 +16,7 @@ from agentserver.core.serializers import (
     Text,
     validated,
 )
+from runs.feedback.serializers import FeedbackKeys
 from runs.models import CancelAction, Run, RunStatus, Strategy
 from threads.commands import CommandShape
 from threads.serializers import AtCheckpoint, Checkpoint
@@ -82,7 +83,7 @@ class RunCreate(AtCheckpoint):
     on_disconnect = serializers.ChoiceField(["continue", "cancel"], default="continue")
     after_seconds = serializers.FloatField(min_value=0, max_value=_LONGEST_DELAY_SECONDS, default=0)
     webhook = Text(required=False)
-    feedback_keys = serializers.ListField(child=Text(), required=False)
+    feedback_keys = FeedbackKeys(required=False)
     langsmith_tracer = Tracer(required=False)
 
     def validate_webhook(self, url: str) -> str:

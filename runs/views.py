@@ -28,7 +28,11 @@ _KWARGS_COLUMNS = ("kwargs", "config", "thread_id", "discard_after_seconds")
 def origin_of(view: ApiView, *same_in_a_repeat: Any) -> Origin:
     """What the request's headers add to a run."""
     key = view.request.headers.get("Idempotency-Key")
-    return Origin(key=idempotency.Key.of(view.caller.identity, key, same_in_a_repeat))
+    host, root = view.request.headers.get("Host"), view.request.scope.get("root_path", "")
+    return Origin(
+        key=idempotency.Key.of(view.caller.identity, key, same_in_a_repeat),
+        base_url=f"{view.request.scheme}://{host}{root}" if host else root,
+    )
 
 
 class RunView(ApiView):

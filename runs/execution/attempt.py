@@ -20,6 +20,7 @@ from runs import lifecycle
 from runs.audit import Reason
 from runs.claiming import Claim
 from runs.execution import drivers
+from runs.feedback import tokens
 from runs.lifecycle import Outcome
 from runs.models import Cause, RunStatus
 from threads import log, state
@@ -79,6 +80,8 @@ class Attempt:
         """Tells whether the thread has more runs waiting."""
         log.supply_closing(self.run.thread_id, self.claim.log_closing)
         self.emit("metadata", {"run_id": self.run.pk, "attempt": self.run.attempt})
+        if self.run.kwargs.get("feedback_keys"):
+            self.emit("feedback", tokens.urls(self.run))
         outcome = await self._outcome()
         last_event = self.log.close()
         if outcome is None:
