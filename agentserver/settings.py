@@ -185,6 +185,11 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": env.text("LOG_LEVEL", "INFO").upper()},
     "loggers": {
-        name: {"level": "WARNING"} for name in ("celery", "daphne", "httpx", "kombu", "watchfiles")
+        **{
+            name: {"level": "WARNING"}
+            for name in ("celery", "daphne", "httpx", "kombu", "watchfiles")
+        },
+        # Whatever LOG_LEVEL is, a process says that it is ready: `dev` waits for that line.
+        "agentserver.serving": {"level": "INFO"},
     },
 }

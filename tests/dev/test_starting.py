@@ -16,7 +16,8 @@ def test_given_services_are_used_and_no_process_survives_kill_9(given):
     with (project / ".env").open("a") as env_file:
         env_file.write(f"DATABASE_URI={given.database_uri}\n")
     flags = ["--config", project / "langgraph.json", "--data-dir", "data", "--no-reload"]
-    with Dev(scratch_dir(), *flags, env={"REDIS_URI": given.redis_uri}) as dev:
+    env = {"REDIS_URI": given.redis_uri, "LOG_LEVEL": "ERROR"}
+    with Dev(scratch_dir(), *flags, env=env) as dev:
         assert greeting(dev.wait_until_ready()) == "hello world"
         assert given.sql("SELECT graph_id FROM assistants_assistant") == [("greeter",)]
         assert given.redis.keys()
