@@ -16,7 +16,7 @@ from rest_framework.views import APIView
 from agentserver.core import encoding
 from agentserver.core.auth import Caller
 from agentserver.core.encoding import Json
-from agentserver.core.errors import Invalid
+from agentserver.core.errors import Invalid, error_response
 from agentserver.core.serializers import validated
 
 _UUID_PARAMETERS = ("thread_id", "run_id", "cron_id", "checkpoint_id")
@@ -94,6 +94,20 @@ def page(rows: QuerySet, options: Json, show: Callable[[Any], Json]) -> HttpResp
     if len(found) > limit:
         headers["X-Pagination-Next"] = str(offset + limit)
     return reply([show(row) for row in found[:limit]], headers=headers)
+
+
+class LaterResponse(HttpResponse):
+    """Stands in for a response that async code makes after the view has given its thread back."""
+
+    def __init__(self, make: Callable[[], Awaitable[HttpResponse]]) -> None:
+        super().__init__()
+        self._make = make
+
+    async def made(self) -> HttpResponse:
+        try:
+            return await self._make()
+        except Exception as error:
+            return error_response(error)
 
 
 class LiveResponse(HttpResponse):

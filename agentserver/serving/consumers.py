@@ -17,7 +17,7 @@ from django.urls import get_resolver
 from starlette.types import Receive, Scope, Send
 
 from agentserver.core import db
-from agentserver.core.api import LiveResponse
+from agentserver.core.api import LaterResponse, LiveResponse
 from agentserver.core.errors import Invalid, TooLarge, error_response
 
 logger = logging.getLogger(__name__)
@@ -70,7 +70,10 @@ class ViewConsumer(AsyncHttpConsumer):
             if size > settings.MAX_BODY_BYTES:
                 await self.respond(error_response(too_large()))
                 return
-        await self.respond(await db.run(self.call_view))
+        response = await db.run(self.call_view)
+        await self.respond(
+            await response.made() if isinstance(response, LaterResponse) else response
+        )
 
     def call_view(self) -> Any:
         body, self.body = b"".join(self.body), []

@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import (
     AsyncExitStack,
     asynccontextmanager,
 )
 from copy import copy
 
-from langgraph.store.base import BaseStore, Op, Result
+from langgraph.store.base import BaseStore
 
-from agentserver.core import backends, bridge, db, project, usercode
+from agentserver.core import backends, db, project, usercode
 from agentserver.core.env import ConfigError
 from agentserver.core.lifespan import Role
 from agentserver.store import config, vectors
@@ -27,10 +27,10 @@ def built_in() -> PostgresStore:
 
 
 def for_requests() -> BaseStore:
-    """The installed store, for a view: synchronous, and quick to report an outage."""
+    """The installed store, but quick to report an outage."""
     store = backends.store()
     if not isinstance(store, PostgresStore):
-        return _Bridged(store)
+        return store
     impatient = copy(store)
     impatient.patient = False
     return impatient
@@ -67,17 +67,3 @@ async def _opened(path: str, stack: AsyncExitStack) -> BaseStore:
         cause = f"{type(error).__name__}: {error}"
         raise ConfigError(f"{project.current().path}: store.path ({path}): {cause}") from None
     return store
-
-
-class _Bridged(BaseStore):
-    """A custom store need only be asynchronous, and belongs to the loop that opened it."""
-
-    def __init__(self, store: BaseStore) -> None:
-        self._store = store
-        self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
-
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return bridge.call(self.abatch(ops))
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await self._store.abatch(ops)

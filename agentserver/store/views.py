@@ -1,18 +1,21 @@
 import logging
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from django.http import HttpResponse
-from langgraph.store.base import InvalidNamespaceError
+from langgraph.store.base import BaseStore, InvalidNamespaceError
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, endpoint, no_content, reply
+from agentserver.core.api import ApiView, LaterResponse, endpoint, no_content, reply
 from agentserver.core.encoding import Json
 from agentserver.core.errors import Invalid
 from agentserver.store import backend, serializers
 from agentserver.store.errors import EmbeddingFailed, InvalidOperation
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class BadGateway(APIException):
@@ -25,13 +28,22 @@ class StoreView(ApiView):
         self.caller.authorize("store", action, asked)
         return {**asked, "namespace": tuple(asked["namespace"] or ())}
 
-    def handle_exception(self, exc: Exception) -> Any:
-        if isinstance(exc, InvalidNamespaceError | InvalidOperation | NotImplementedError):
-            exc = Invalid(str(exc))
-        elif isinstance(exc, EmbeddingFailed):
-            logger.error("Embedding failed", exc_info=exc)
-            exc = BadGateway("store.index.embed failed. The server's log has the cause.")
-        return super().handle_exception(exc)
+
+def _answered(
+    operation: Callable[[BaseStore], Awaitable[T]], respond: Callable[[T], HttpResponse]
+) -> LaterResponse:
+    """An embedding or a custom store may take seconds, for which no database thread is held."""
+
+    async def answer() -> HttpResponse:
+        try:
+            return respond(await operation(backend.for_requests()))
+        except (InvalidNamespaceError, InvalidOperation, NotImplementedError) as error:
+            raise Invalid(str(error)) from None
+        except EmbeddingFailed:
+            logger.exception("Embedding failed")
+            raise BadGateway("store.index.embed failed. The server's log has the cause.") from None
+
+    return LaterResponse(answer)
 
 
 class Items(StoreView):
@@ -40,27 +52,27 @@ class Items(StoreView):
         """Get an item, or null if there is none."""
         namespace = tuple(query["namespace"].split(".")) if query["namespace"] else ()
         asked = self.allowed("get", namespace=namespace, key=query["key"])
-        item = backend.for_requests().get(
-            asked["namespace"], asked["key"], refresh_ttl=query["refresh_ttl"]
+        return _answered(
+            lambda store: store.aget(
+                asked["namespace"], asked["key"], refresh_ttl=query["refresh_ttl"]
+            ),
+            lambda item: reply(item and item.dict()),
         )
-        return reply(item and item.dict())
 
     @endpoint(body=serializers.StorePut, returns=None)
     def put(self, request: Request, body: Json) -> HttpResponse:
         """Store an item, replacing any under the same namespace and key."""
         asked = self.allowed("put", **body)
-        ttl = {"ttl": asked["ttl"]} if "ttl" in asked else {}
-        backend.for_requests().put(
-            asked["namespace"], asked["key"], asked["value"], asked["index"], **ttl
-        )
-        return no_content()
+        options = {name: asked[name] for name in body}
+        return _answered(lambda store: store.aput(**options), lambda _: no_content())
 
     @endpoint(body=serializers.StoreDelete, returns=None)
     def delete(self, request: Request, body: Json) -> HttpResponse:
         """Delete an item if it exists."""
         asked = self.allowed("delete", **body)
-        backend.for_requests().delete(asked["namespace"], asked["key"])
-        return no_content()
+        return _answered(
+            lambda store: store.adelete(asked["namespace"], asked["key"]), lambda _: no_content()
+        )
 
 
 class Search(StoreView):
@@ -69,12 +81,11 @@ class Search(StoreView):
         """Search under a namespace: by meaning with a query, otherwise newest first."""
         options = {name: body[name] for name in ("filter", "query", "limit", "offset")}
         asked = self.allowed("search", namespace=body["namespace_prefix"], **options)
-        found = backend.for_requests().search(
-            asked["namespace"],
-            refresh_ttl=body["refresh_ttl"],
-            **{name: asked[name] for name in options},
+        options = {name: asked[name] for name in options} | {"refresh_ttl": body["refresh_ttl"]}
+        return _answered(
+            lambda store: store.asearch(asked["namespace"], **options),
+            lambda found: reply({"items": [item.dict() for item in found]}),
         )
-        return reply({"items": [item.dict() for item in found]})
 
 
 class Namespaces(StoreView):
@@ -83,7 +94,8 @@ class Namespaces(StoreView):
         """List the namespaces that hold an item. The label `*` matches any one label."""
         options = {name: body[name] for name in ("suffix", "max_depth", "limit", "offset")}
         asked = self.allowed("list_namespaces", namespace=body["prefix"], **options)
-        found = backend.for_requests().list_namespaces(
-            prefix=asked["namespace"], **{name: asked[name] for name in options}
+        options = {name: asked[name] for name in options}
+        return _answered(
+            lambda store: store.alist_namespaces(prefix=asked["namespace"], **options),
+            lambda found: reply({"namespaces": found}),
         )
-        return reply({"namespaces": found})
