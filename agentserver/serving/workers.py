@@ -3,6 +3,7 @@
 import logging
 import signal
 import socket
+from datetime import UTC, datetime
 from typing import Any
 
 from celery.beat import EmbeddedService
@@ -32,8 +33,7 @@ def do_chores() -> None:
     autodiscover_modules("tasks")
     with held(serving("scheduler"), _on_loop):
         app.conf.beat_schedule = {
-            name: {"task": name, "schedule": every(), "options": _chore_options(every())}
-            for name, every in chores.intervals.items()
+            name: _chore_entry(name, every()) for name, every in chores.intervals.items()
         }
         beat = EmbeddedService(app, thread=True, scheduler_cls="celery.beat:Scheduler")
         beat.start()
@@ -41,8 +41,14 @@ def do_chores() -> None:
         _consume(chores.QUEUE, pool="threads", concurrency=len(chores.intervals) + 2)
 
 
-def _chore_options(interval: float) -> dict[str, Any]:
-    return {"queue": chores.QUEUE, "expires": interval + 60}
+def _chore_entry(name: str, interval: float) -> dict[str, Any]:
+    return {
+        "task": name,
+        "schedule": interval,
+        "options": {"queue": chores.QUEUE, "expires": interval + 60},
+        # Due at once, or a scheduler that restarts more often than the interval would never do it.
+        "last_run_at": datetime.fromtimestamp(0, UTC),
+    }
 
 
 def _on_loop(coroutine: Any) -> Any:
