@@ -97,7 +97,10 @@ class RunCreate(AtCheckpoint):
         if "checkpoint" not in given and (
             configurable := given.get("config", {}).get("configurable")
         ):
-            given["checkpoint"] = validated(Checkpoint, configurable) or None
+            try:
+                given["checkpoint"] = validated(Checkpoint, configurable) or None
+            except serializers.ValidationError as error:
+                raise serializers.ValidationError({"config.configurable": error.detail}) from None
         given.setdefault("durability", "async" if given.get("checkpoint_during", True) else "exit")
         return given
 

@@ -70,6 +70,9 @@ async def _before_command(saver: Any, base: CheckpointTuple) -> Json:
     waiting: dict[str, list[Any]] = {id_: [] for _, id_ in _interrupts(base)}
     for stored in await _since(saver, base) if waiting else []:
         address = {key: stored.config["configurable"][key] for key in _ADDRESS[:2]}
+        if stored.metadata.get("source") == "update" and not any(_interrupts(stored)):
+            # An edit gave a paused subgraph new interrupt ids, which nothing has shown yet.
+            return {"edits": _edits(base), "waiting": {}}
         for task_id, interrupt_id in _interrupts(stored):
             waiting.get(interrupt_id, []).append([address, task_id, _answers(stored, task_id)])
     return {"edits": _edits(base), "waiting": waiting}

@@ -81,16 +81,16 @@ def pooled(tmp_path):
     with Deployment(APP) as deployment:
         direct, port = urlsplit(deployment.database_uri), free_port()
         socket_dir = parse_qs(direct.query)["host"][0]
-        # PgBouncer refuses to run as root, and only the database's owner may reach its socket.
+        # PgBouncer refuses to run as root, and no other user can walk down to the socket.
         owner = os.stat(socket_dir).st_uid
         (ini := tmp_path / "pgbouncer.ini").write_text(
-            f"[databases]\napp = host={socket_dir} dbname={direct.path[1:]} user=postgres\n"
+            f"[databases]\napp = host=/proc/self/cwd dbname={direct.path[1:]} user=postgres\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             "auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n"
             "server_round_robin = 1\n"
             + (f"user = {pwd.getpwuid(owner).pw_name}\n" if os.geteuid() == 0 else "")
         )
-        with Process("pgbouncer", [program, str(ini)]) as bouncer:
+        with Process("pgbouncer", [program, str(ini)], cwd=socket_dir) as bouncer:
             bouncer.wait_for_log("process up")
             deployment.env["DATABASE_URI"] = f"postgresql://postgres@127.0.0.1:{port}/app"
             deployment.start(jobs=50)
