@@ -88,9 +88,10 @@ def test_a_copy_keeps_delta_state_and_can_be_resumed(saver):
 def test_what_it_cannot_do_is_refused_by_name(saver):
     with pytest.raises(Invalid, match="rollback.*adelete_for_runs"):
         api.require("rollback")
-    if config.backend() == "mongo":
-        with pytest.raises(Invalid, match="prune.*aprune"):
-            api.keep_latest(uuid4())
+    thread = new_thread()
+    DELTAS.compile(run_saver()).invoke({"turn": 1}, thread)
+    with pytest.raises(Invalid, match="prune.*(aprune|DeltaChannel)"):
+        api.keep_latest(thread_of(thread))
 
 
 def test_check_backend_passes_and_leaves_nothing(chosen, capsys):

@@ -111,7 +111,10 @@ class ExternalSaver(BaseCheckpointSaver):
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         self.require("prune")
-        await self._at_home(self.inner.aprune(thread_ids, strategy=strategy))
+        try:
+            await self._at_home(self.inner.aprune(thread_ids, strategy=strategy))
+        except NotImplementedError as error:  # The stock saver, of a thread with a DeltaChannel.
+            raise Invalid(f"The checkpointer cannot prune this thread: {error}") from None
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         if implements(self.inner, "acopy_thread"):
