@@ -8,7 +8,7 @@ from uuid import UUID
 import orjson
 from django.conf import settings
 
-from agentserver.core import db
+from agentserver.core import db, encryption
 from agentserver.core.encoding import dumps, plain
 from agentserver.core.errors import Conflict, Invalid
 from runs.models import IdempotencyKey, Run
@@ -40,7 +40,7 @@ class Key:
         if not 0 < len(key) <= _LONGEST_KEY:
             raise Invalid(f"Idempotency-Key: Must have 1 to {_LONGEST_KEY} characters.")
         canonical = orjson.dumps(plain(request), option=orjson.OPT_SORT_KEYS)
-        return cls(_digest(dumps([user, key])), _digest(canonical))
+        return cls(_digest(dumps([user, key])), encryption.digest(canonical))
 
     def part(self, index: int) -> "Key":
         """For a batch. The first part has the key itself, so that any other use of it conflicts."""

@@ -4,7 +4,6 @@ Writing a growing message list whole at each turn would cost the square of its l
 pages of a list go to `ValuePage` once, and the thread's row holds only the items after them.
 """
 
-import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -117,4 +116,4 @@ def _text(value: Any) -> str:
 
 
 def _digest(pages: list[bytes]) -> str:
-    return hashlib.sha256(b"".join(pages)).hexdigest()[:32]
+    return encryption.digest(b"".join(pages))[:32]

@@ -4,6 +4,8 @@ A sealed value is a marker, the key's id, a nonce, and the AES-256-GCM ciphertex
 is returned as it is, so a key can be set on a database that already holds data.
 """
 
+import hashlib
+import hmac
 import os
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
@@ -36,13 +38,18 @@ class Keys:
     current: bytes | None
     """The header of the key that encrypts."""
     by_header: dict[bytes, AESGCM]
+    hashing: bytes | None
 
 
 @cache
 def keys() -> Keys:
-    current = [_derived(key) for key in given_keys("LANGGRAPH_AES_KEY")]
     former = [*given_keys("LANGGRAPH_AES_FALLBACK_KEYS"), *given_keys("LANGGRAPH_AES_LEGACY_KEY")]
-    return Keys(current[0][0] if current else None, dict([*current, *map(_derived, former)]))
+    by_header = dict(map(_derived, former))
+    for key in given_keys("LANGGRAPH_AES_KEY"):
+        header, cipher = _derived(key)
+        hashing = HKDF(SHA256(), 32, None, b"agentserver hashes").derive(key)
+        return Keys(header, {**by_header, header: cipher}, hashing)
+    return Keys(None, by_header, None)
 
 
 def given_keys(name: str) -> list[bytes]:
@@ -94,6 +101,12 @@ def unseal_json(stored: str) -> str:
     if not stored.startswith(_TEXT_MARKER):
         return stored
     return unseal(b64decode(stored.removeprefix(_TEXT_MARKER))).decode()
+
+
+def digest(content: bytes) -> str:
+    """A hash to store. It is keyed when encryption is on, or it would confirm a guess."""
+    key = keys().hashing
+    return (hmac.new(key, content, "sha256") if key else hashlib.sha256(content)).hexdigest()
 
 
 def is_current(stored: bytes | str) -> bool:

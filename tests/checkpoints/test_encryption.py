@@ -82,6 +82,14 @@ def test_a_json_text_column_is_encrypted_and_still_reads_older_rows(use_keys):
     assert [encryption.is_current(each) for each in (clear, sealed)] == [False, True]
 
 
+def test_stored_hashes_depend_on_the_key(use_keys):
+    def digest(key):
+        use_keys(key)
+        return encryption.digest(b"yes")
+
+    assert len({digest(key) for key in ("", OLD, NEW, NEW)}) == 3
+
+
 def test_altered_ciphertext_is_refused(use_keys):
     use_keys(NEW)
     sealed = encryption.seal(b"state")
