@@ -2,10 +2,10 @@
 
 import os
 import pwd
+import shutil
 import subprocess
 import sys
 import sysconfig
-import venv
 from pathlib import Path
 
 import httpx
@@ -20,10 +20,10 @@ OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-c
 NO_CHECKOUT = {"PYTHONPATH": ""}
 
 
-def install(requirement):
+def install(requirement, python=sys.executable):
     """Returns the `agentserver` program of a new environment."""
     home = scratch_dir()
-    venv.create(home, symlinks=True)
+    subprocess.run([python, "-m", "venv", "--without-pip", home], check=True)
     packages = next(home.glob("lib/python*/site-packages"))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     pip = [home / "bin/python", "-I", "-m", "pip"]
@@ -49,23 +49,33 @@ def assert_serves_and_stops(dev):
     assert list(filter(is_alive, family)) == []
 
 
+def python_for_a_normal_user():
+    """This Python, or the system's of the same version if this one is in root's home."""
+    if os.geteuid() != 0:
+        return sys.executable
+    system = shutil.which(f"python{sysconfig.get_python_version()}", path=os.defpath)
+    for python in filter(None, [sys.executable, system]):
+        needed = [Path(python).resolve(), Path(sysconfig.get_path("purelib")), scratch_dir()]
+        if all(parent.stat().st_mode & 0o001 for path in needed for parent in path.parents):
+            return python
+    return pytest.skip("Python or its packages are in a directory that only root can enter")
+
+
 def as_a_normal_user(project):
     """Under root, hands the project to another user and returns the options that run as them."""
     if os.geteuid() != 0:
         return {}
-    needed = [Path(sys.executable).resolve(), Path(sysconfig.get_path("purelib")), project]
-    if not all(parent.stat().st_mode & 0o001 for path in needed for parent in path.parents):
-        pytest.skip("this Python is in a directory that only root can enter")
     user = pwd.getpwnam("daemon")
     os.chown(project, user.pw_uid, user.pw_gid)
     return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
 
 
 def test_a_wheel_serves_for_a_normal_user():
+    python = python_for_a_normal_user()
     project = greeter_project()
     identity = as_a_normal_user(project)
     env = NO_CHECKOUT | {"HOME": str(project), "AGENTSERVER_CACHE_DIR": str(cache_dir())}
-    with Dev(project, program=[install(build_wheel())], env=env, **identity) as dev:
+    with Dev(project, program=[install(build_wheel(), python)], env=env, **identity) as dev:
         assert_serves_and_stops(dev)
 
 
