@@ -6,7 +6,7 @@ from typing import Any
 import dj_database_url
 
 from agentserver import __version__
-from agentserver.core import devservices, env, project
+from agentserver.core import devservices, env, http, project
 
 project.apply_env()
 
@@ -97,6 +97,7 @@ DEBUG = False
 GIVEN_SECRET_KEY = env.text("AGENTSERVER_SECRET_KEY")
 SECRET_KEY = GIVEN_SECRET_KEY or secrets.token_urlsafe(48)
 ALLOWED_HOSTS = env.items("AGENTSERVER_ALLOWED_HOSTS", "*")
+MOUNT_PREFIX = http.mount_prefix()
 ROOT_URLCONF = "agentserver.urls"
 ASGI_APPLICATION = "agentserver.asgi.application"
 USE_I18N = False
@@ -136,7 +137,8 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 SESSION_ENGINE = "django.contrib.sessions.backends.cached_db"
-STATIC_URL = "static/"
+STATIC_URL = f"{MOUNT_PREFIX}/static/"
+WHITENOISE_STATIC_PREFIX = "/static/"
 WHITENOISE_USE_FINDERS = True
 
 TEMPLATES = [

@@ -66,9 +66,16 @@ def admit(
     metadata = value.get("metadata") or {}
     with atomic_changes() as changes:
         if origin.key and (earlier := idempotency.reserve(origin.key, run.pk)):
+            if thread_id and allowed:
+                access.find(thread_id, allowed)  # The caller may have lost the thread since.
             return earlier
         if thread_id is None:
-            created = threads.insert(run.thread_id, metadata)
+            kept = run.discard_after_seconds is None and caller.rules
+            created = (
+                _create(caller, run.thread_id, metadata)
+                if kept
+                else threads.insert(run.thread_id, metadata)
+            )
         else:
             created = options["if_not_exists"] == "create" and _create(caller, thread_id, metadata)
         thread = access.lock(run.thread_id, None if created else allowed)
@@ -96,14 +103,15 @@ def _describe(
     run.graph_id, run.assistant_version = assistant.graph_id, assistant.version
     run.multitask_strategy, run.webhook = options["multitask_strategy"], options.get("webhook")
     run.config = runconfig.merged(assistant.config, given)
-    run.config["configurable"] |= {
+    run.config["configurable"] = {
+        **runconfig.without_claims(run.config["configurable"], caller.user),
         **{key: sent[key] for key in runconfig.REMOTE_RESUME_KEYS if key in sent},
         **origin.configurable,
         **_names(run),
     }
     run.kwargs = {
         **{name: options.get(name) for name in _KWARGS},
-        "context": {**assistant.context, **context},
+        "context": runconfig.without_claims({**assistant.context, **context}, caller.user),
         "subgraphs": options["stream_subgraphs"],
     }
     private = {

@@ -7,7 +7,7 @@ from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework.request import Request
 
-from agentserver.core import db
+from agentserver.core import db, headers
 from agentserver.core.api import ApiView, LiveResponse, endpoint, no_content, page, reply
 from agentserver.core.encoding import Json
 from agentserver.core.serializers import represented, validated
@@ -29,7 +29,9 @@ def origin_of(view: ApiView, *same_in_a_repeat: Any) -> Origin:
     """What the request's headers add to a run."""
     key = view.request.headers.get("Idempotency-Key")
     host, root = view.request.headers.get("Host"), view.request.scope.get("root_path", "")
+    from_headers = headers.for_graph(view.request.scope["headers"])
     return Origin(
+        private_configurable=from_headers,
         key=idempotency.Key.of(view.caller.identity, key, same_in_a_repeat),
         base_url=f"{view.request.scheme}://{host}{root}" if host else root,
     )

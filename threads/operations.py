@@ -77,7 +77,7 @@ def update(caller: Caller, thread_id: UUID, given: Json) -> None:
 
 def copy(caller: Caller, source_id: UUID) -> Thread:
     """The copy has the source's checkpoints and none of its runs."""
-    copy_id, value = uuid4(), dict[str, Json]()
+    copy_id, value = uuid4(), {"metadata": Json()}
     allowed = access.allowed(caller, "read", source_id)
     access.allowed(caller, "create", copy_id, value)
     with atomic_changes() as changes:

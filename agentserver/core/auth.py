@@ -1,21 +1,66 @@
 """Who is calling, and what the app's `Auth` handlers let them touch."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import F, Func, JSONField, Q, Value
+from django.db.models.lookups import Exact
 from langgraph_sdk import Auth
+from pydantic import Field
 
-from agentserver.core import bridge
+from agentserver.core import bridge, project, usercode
 from agentserver.core.encoding import Json, plain
+from agentserver.core.env import ConfigError
 from agentserver.core.errors import Forbidden
+
+
+class AuthCache(project.StrictSection):
+    cache_keys: list[str] = Field(min_length=1)
+    ttl_seconds: float = Field(60, gt=0)
+    max_size: int = Field(1000, ge=1)
+
+
+class AuthOpenApi(project.Section):
+    securitySchemes: dict[str, Json] = {}
+    security: list[dict[str, list[str]]] = []
+    paths: dict[str, dict[str, list[dict[str, list[str]]]]] = {}
+
+
+class AuthSection(project.StrictSection):
+    path: str | None = None
+    disable_studio_auth: bool | None = None
+    openapi: AuthOpenApi | None = None
+    cache: AuthCache | None = None
+
+
+@cache
+def config() -> AuthSection:
+    return project.current().section("auth", AuthSection)
+
+
+@cache
+def app_rules() -> Auth | None:
+    """The app's `Auth`, if it has one."""
+    if (reference := config().path) is None:
+        return None
+    found = usercode.load(reference, "auth.path")
+    where = f"{project.current().path}: auth.path ({reference})"
+    if not isinstance(found, Auth):
+        raise ConfigError(f"{where}: expected a langgraph_sdk.Auth, not {type(found).__name__}")
+    if found._authenticate_handler is None:
+        raise ConfigError(f"{where}: it has no @auth.authenticate handler")
+    return found
 
 
 class User(Mapping[str, Any]):
     """A user as graphs and handlers see one: every field by attribute and by key."""
 
-    def __init__(self, fields: Mapping[str, Any]) -> None:
+    def __init__(self, fields: Mapping[str, Any], original: Any = None) -> None:
+        """`original` is the app's own object, whose methods its handlers may call."""
+        self._original = original
         defaults = {"display_name": fields["identity"], "is_authenticated": True, "permissions": []}
         self._fields = {**defaults, **fields}
 
@@ -36,10 +81,11 @@ class User(Mapping[str, Any]):
         return self["permissions"]
 
     def __getattr__(self, name: str) -> Any:
-        try:
-            return self.__dict__["_fields"][name]
-        except KeyError:
-            raise AttributeError(name) from None
+        if name in (fields := self.__dict__.get("_fields", {})):
+            return fields[name]
+        if name.startswith("_") or self._original is None:
+            raise AttributeError(name)
+        return getattr(self._original, name)
 
     def __getitem__(self, name: str) -> Any:
         return self._fields[name]
@@ -62,10 +108,19 @@ class Caller:
     rules: Auth | None = None
     staff: str = ""
     """The staff member's name, for an action taken in the admin."""
+    api_key: str = ""
+    """The name of the built-in key that the request carried."""
+
+    @classmethod
+    def of(cls, user: User | None) -> "Caller":
+        """A user who was authenticated earlier, under the app's handlers."""
+        return cls(user, app_rules()) if user else UNRESTRICTED
 
     @property
     def identity(self) -> str:
-        return self.user.identity if self.user else ""
+        if self.user:
+            return self.user.identity
+        return self.api_key and f"key:{self.api_key}"
 
     def authorize(self, resource: str, action: str, value: Json, field: str = "metadata") -> Q:
         """Run the most specific handler, which may edit `value`. Gives the rows it allows."""
@@ -83,10 +138,13 @@ class Caller:
             raise Forbidden(str(error) or None) from None
         if verdict is False:
             raise Forbidden
-        return Q() if verdict is None or verdict is True else _as_filter(verdict, field)
+        return Q() if verdict is None or verdict is True else _as_filter(plain(verdict), field)
 
 
 UNRESTRICTED = Caller()
+
+acting_for: ContextVar[User | None] = ContextVar("acting_for")
+"""Whose graph this code belongs to. `get_client()` with no URL acts as that user."""
 
 
 def _handler(rules: Auth, resource: str, action: str) -> Any:
@@ -96,17 +154,29 @@ def _handler(rules: Auth, resource: str, action: str) -> Any:
     return rules._global_handlers[-1] if rules._global_handlers else None
 
 
-def _as_filter(verdict: Json, field: str) -> Q:
-    allowed = Q()
-    for key, condition in plain(verdict).items():
-        match condition:
-            case {"$eq": wanted} if len(condition) == 1:
-                pass
-            case {"$contains": item} if len(condition) == 1:
-                wanted = item if isinstance(item, list) else [item]
-            case dict() if any(name.startswith("$") for name in condition):
-                raise ValueError(f"An auth handler returned an unknown operator: {condition}")
-            case wanted:
-                pass
-        allowed &= Q(**{f"{field}__contains": {key: wanted}})
-    return allowed
+def _as_filter(verdict: Any, field: str) -> Q:
+    if not isinstance(verdict, dict):
+        raise TypeError(f"An auth handler must return None, a bool or a dict, not {verdict!r}")
+    return Q(*(_condition(field, key, condition) for key, condition in verdict.items()))
+
+
+def _condition(field: str, key: str, condition: Any) -> Q:
+    match condition:
+        case _ if key.startswith("$"):
+            raise ValueError(f"An auth handler returned an unknown operator: {key}")
+        case {"$eq": wanted} if len(condition) == 1:
+            return _equal(field, key, wanted)
+        case {"$contains": item} if len(condition) == 1:
+            return Q(**{f"{field}__contains": {key: item if isinstance(item, list) else [item]}})
+        case dict() if any(name.startswith("$") for name in condition):
+            raise ValueError(f"An auth handler returned an unknown operator: {condition}")
+    return _equal(field, key, condition)
+
+
+def _equal(field: str, key: str, wanted: Any) -> Q:
+    contained = Q(**{f"{field}__contains": {key: wanted}})
+    if not isinstance(wanted, list | dict):
+        return contained
+    # Containment, which the index serves, would also admit a longer list or a larger object.
+    stored = Func(F(field), Value(key), function="jsonb_extract_path", output_field=JSONField())
+    return contained & Q(Exact(stored, Value(wanted, JSONField())))

@@ -10,6 +10,7 @@ from django.http import Http404, HttpResponse
 from langgraph_sdk import Auth
 from rest_framework import exceptions
 from rest_framework.exceptions import APIException
+from starlette.exceptions import HTTPException
 
 from agentserver.core.encoding import dumps
 
@@ -20,6 +21,11 @@ DATABASE_FAULTS = (OperationalError, InterfaceError)
 
 class BadRequest(APIException):
     status_code = 400
+
+
+class Unauthorized(APIException):
+    status_code = 401
+    default_detail = "Unauthorized"
 
 
 class Forbidden(APIException):
@@ -72,7 +78,7 @@ def explained(error: Exception) -> tuple[int, str, dict[str, str]]:
             return 429, str(error.detail), {"Retry-After": str(getattr(error, "wait", 1) or 1)}
         case APIException():
             return error.status_code, str(error.detail), {}
-        case Auth.exceptions.HTTPException():
+        case Auth.exceptions.HTTPException() | HTTPException():
             return error.status_code, error.detail, dict(error.headers or {})
         case Http404():
             return 404, "Not found", {}

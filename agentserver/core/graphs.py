@@ -21,7 +21,7 @@ from langgraph.pregel import Pregel
 from langgraph_sdk.runtime import AccessContext, _ExecutionRuntime, _ReadRuntime
 
 from agentserver.core import backends, project, usercode
-from agentserver.core.auth import User
+from agentserver.core.auth import User, acting_for
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import NotFound
 
@@ -65,6 +65,7 @@ async def opened(
     require(graph_id)
     graph = load()[graph_id]
     async with AsyncExitStack() as stack:
+        stack.callback(acting_for.reset, acting_for.set(user))
         if isinstance(graph, _Factory):
             given = {"config": config, "runtime": _runtime(access, user, context)}
             graph = await _built(graph_id, graph, given, stack)

@@ -24,6 +24,12 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True)
 
 
+class StrictSection(Section):
+    """A part that guards something, so that a key it does not declare stops start-up."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 S = TypeVar("S", bound=Section)
 
 

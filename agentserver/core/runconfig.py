@@ -67,11 +67,18 @@ def merged(*configs: Json) -> Json:
     return {**result, "configurable": own_values(result["configurable"])}
 
 
+def without_claims(values: Json, user: User | None) -> Json:
+    """A context or `configurable` in which the client has not said who it is."""
+    kept = {key: value for key, value in values.items() if not key.startswith("langgraph_auth_")}
+    return {**kept, "user_id": user.identity} if user and "user_id" in kept else kept
+
+
 def user_values(user: User | None) -> Json:
     """How a graph learns who it is working for."""
     if user is None:
         return {}
     return {
+        "user_id": user.identity,
         "langgraph_auth_user": user,
         "langgraph_auth_user_id": user.identity,
         "langgraph_auth_permissions": list(user.permissions),

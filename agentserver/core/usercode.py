@@ -31,7 +31,7 @@ def load(reference: str, purpose: str) -> Any:
     try:
         module = _import(location)
     except (Exception, SystemExit) as error:
-        raise ConfigError(f"{where}: {_described(error)}") from None
+        raise ConfigError(f"{where}: {described(error)}") from None
     if not hasattr(module, attribute):
         raise ConfigError(f"{where}: {location} defines no {attribute!r}")
     return getattr(module, attribute)
@@ -116,7 +116,7 @@ def _import_detached(path: Path) -> ModuleType:
     return importlib.import_module(f"{package}.{path.stem}")
 
 
-def _described(error: BaseException) -> str:
+def described(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

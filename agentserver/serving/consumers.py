@@ -13,12 +13,12 @@ from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
 from django.core.handlers.base import BaseHandler
 from django.http import HttpRequest
-from django.urls import get_resolver
+from django.urls import set_script_prefix
 from starlette.types import Receive, Scope, Send
 
 from agentserver.core import db
 from agentserver.core.api import LaterResponse, LiveResponse
-from agentserver.core.errors import Invalid, TooLarge, error_response
+from agentserver.core.errors import Invalid, NotFound, TooLarge, error_response
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,9 @@ def api_view(request: ASGIRequest) -> Any:
     try:
         if b"%2f" in request.scope.get("raw_path", b"").lower():
             raise Invalid("path: An id cannot hold a slash.")
-        request.resolver_match = match = get_resolver().resolve(request.path_info)
+        if (match := request.scope["located"].match) is None:
+            raise NotFound("Not found")
+        request.resolver_match = match
         return match.func(request, **match.kwargs)
     except Exception as error:
         return error_response(error)
@@ -40,6 +42,7 @@ def api_view(request: ASGIRequest) -> Any:
 
 def site_view(request: HttpRequest) -> Any:
     """The admin and static files, through Django's middleware."""
+    set_script_prefix(settings.MOUNT_PREFIX)
     return _site_handler().get_response(request)
 
 

@@ -13,6 +13,7 @@ from twisted.internet import defer
 
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import error_response
+from agentserver.serving import extensions
 from agentserver.serving.consumers import too_large
 from agentserver.serving.process import held, serving
 
@@ -33,6 +34,7 @@ def serve(application: ASGIApp, host: str, port: int) -> None:
         websocket_max_frame_size=settings.MAX_BODY_BYTES,
     )
     with held(serving("api"), twisted_loop.run_until_complete):
+        extensions.warn_if_exposed(host)
         server.run()
     if server.failure:
         raise ConfigError(server.failure)

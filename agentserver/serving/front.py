@@ -1,33 +1,72 @@
-"""What stands between the ASGI server and the views."""
+"""What stands between the ASGI server and the views: prefix, CORS, the app's middleware, auth."""
 
-from starlette.middleware.cors import CORSMiddleware
+from functools import cache
+from typing import NamedTuple
+
+from channels.routing import URLRouter
+from django.conf import settings
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentserver.core import env
 from agentserver.core.auth import UNRESTRICTED
+from agentserver.core.errors import NotFound
+from agentserver.serving import cors, customapp, gate, routes
 from agentserver.serving.consumers import ViewConsumer, api_view, site_view
 
-_EXPOSED = ["x-pagination-total", "x-pagination-next", "content-location", "location"]
+_views = ViewConsumer.as_asgi(view=api_view)
+_site = ViewConsumer.as_asgi(view=site_view)
 
 
-def http_application() -> ASGIApp:
-    site = ViewConsumer.as_asgi(view=site_view)
-    views = ViewConsumer.as_asgi(view=api_view)
+class _Doors(NamedTuple):
+    outer: ASGIApp
+    inner: ASGIApp
+    """Past CORS."""
 
-    async def identified(scope: Scope, receive: Receive, send: Send) -> None:
-        await views({**scope, "caller": UNRESTRICTED}, receive, send)
 
-    api = CORSMiddleware(
-        identified,
-        allow_origins=env.items("CORS_ALLOW_ORIGINS", "*"),
-        allow_methods=["*"],
-        allow_headers=["*"],
-        expose_headers=_EXPOSED,
-    )
-
-    async def application(scope: Scope, receive: Receive, send: Send) -> None:
+async def application(scope: Scope, receive: Receive, send: Send) -> None:
+    """Every HTTP request and WebSocket that comes over the network."""
+    # Daphne takes `root_path` from a request header, so what it says is not used.
+    prefix, path = settings.MOUNT_PREFIX, scope["path"]
+    scope = {**scope, "root_path": prefix}
+    if not (path.startswith(f"{prefix}/") or path in (prefix, "/ok")):
+        await gate.refuse(NotFound("Not found"), scope, receive, send)
+    elif scope["type"] == "http" and _is_site(path.removeprefix(prefix)):
         # The admin gets no CORS headers, and its cookie means nothing to the API.
-        is_site = f"{scope['path']}/".startswith(("/admin/", "/static/"))
-        await (site if is_site else api)(scope, receive, send)
+        await _site(scope, receive, send)
+    else:
+        await doors().outer(scope, receive, send)
 
-    return application
+
+async def in_process(scope: Scope, receive: Receive, send: Send) -> None:
+    """A request from the app's own code, which has its caller and may use disabled routes."""
+    if match := routes.resolve(scope["path"]):
+        await _views({**scope, "located": routes.Located(scope["path"], match)}, receive, send)
+    else:
+        await doors().inner(scope, receive, send)
+
+
+@cache
+def doors() -> _Doors:
+    custom = customapp.load()
+    cors_options = cors.options(custom)
+    inner = customapp.around(custom, _built_in) if custom else gate.guarding(_built_in)
+    return _Doors(cors.Cors(inner, **cors_options), inner)
+
+
+async def _built_in(scope: Scope, receive: Receive, send: Send) -> None:
+    """Behind the gate: whoever has come this far unnamed is on an open server or route."""
+    scope.setdefault("caller", UNRESTRICTED)
+    if scope["type"] == "http":
+        await _views(scope, receive, send)
+    elif scope["located"].match:
+        await _sockets()(scope, receive, send)
+    else:
+        await send({"type": "websocket.close"})
+
+
+@cache
+def _sockets() -> ASGIApp:
+    return URLRouter(routes.socket_patterns())
+
+
+def _is_site(path: str) -> bool:
+    return routes.is_under_site(path) and (not customapp.load() or routes.is_site_page(path))

@@ -1,20 +1,20 @@
 """Routes that describe the server."""
 
-from functools import cache
 from importlib.metadata import version
 
 from django.db import connection
 from django.http import HttpResponse
 from django.template.loader import render_to_string
 from django.urls import path
-from drf_spectacular.generators import SchemaGenerator
 from rest_framework import serializers
 from rest_framework.request import Request
 
 from agentserver import __version__
+from agentserver.core import http
 from agentserver.core.api import ApiView, endpoint, reply
 from agentserver.core.encoding import Json
 from agentserver.core.serializers import Options
+from agentserver.serving import openapi
 
 
 class PublicView(ApiView):
@@ -29,7 +29,7 @@ class Health(PublicView):
     @endpoint(query=HealthOptions, tags=["system"])
     def get(self, request: Request, query: Json) -> HttpResponse:
         """Whether this process is serving."""
-        if query["check_db"]:
+        if query["check_db"] and not http.config().disable_meta:
             with connection.cursor() as cursor:
                 cursor.execute("SELECT 1")
         return reply({"ok": True})
@@ -50,15 +50,10 @@ class Info(PublicView):
         )
 
 
-@cache
-def openapi_document() -> Json:
-    return SchemaGenerator().get_schema(public=True)
-
-
 class OpenApi(PublicView):
     @endpoint(exclude=True)
     def get(self, request: Request) -> HttpResponse:
-        return reply(openapi_document())
+        return reply(openapi.document())
 
 
 class Docs(PublicView):

@@ -12,12 +12,13 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.urls import get_resolver
 
-from agentserver.core import bridge, db, graphs, lifespan, project
+from agentserver.core import bridge, db, lifespan, project
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events import writer
 from agentserver.core.lifespan import Role
 from agentserver.core.models import Secret
+from agentserver.serving import extensions
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +29,9 @@ async def serving(role: Role) -> AsyncIterator[None]:
     bridge.adopt(asyncio.get_running_loop())
     _check_configuration()
     # Off the loop, since modules that call asyncio.run() as they load are common.
-    await asyncio.to_thread(graphs.load)
+    await asyncio.to_thread(extensions.load, role)
     await db.run(_check_database)
-    async with lifespan.holding(role):
+    async with lifespan.holding(role), extensions.running(role):
         if role == "api":
             get_resolver().check()
         gc.freeze()  # What is loaded by now stays, so the collector need not keep visiting it.

@@ -58,8 +58,8 @@ class Driver:
         ids = {"run_id": str(run.pk), "thread_id": str(run.thread_id)}
         configurable = {
             **run.config["configurable"],
+            "langgraph_request_id": ids["run_id"],
             **run.private.get("configurable", {}),
-            **({"user_id": run.user_id} if run.user_id else {}),
             **runconfig.user_values(run.user),
             **(self.kwargs["checkpoint"] or {}),
             **({resumption.STRICT_RESUME: True} if self.kwargs["strict_resume"] else {}),

@@ -1,0 +1,57 @@
+"""What a request's headers add to the `configurable` of the run that it starts."""
+
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from agentserver.core import http, runconfig
+from agentserver.core.encoding import Json
+from agentserver.core.errors import Invalid
+from agentserver.core.parsing import parsed_json
+
+RawHeaders = Iterable[tuple[bytes, bytes]]
+
+
+def as_text(raw: RawHeaders) -> dict[str, str]:
+    """An ASGI scope's headers by lower-cased name, with repeats joined."""
+    found: dict[str, str] = {}
+    for encoded_name, encoded_value in raw:
+        name, value = encoded_name.decode("latin-1").lower(), encoded_value.decode("latin-1")
+        found[name] = f"{found[name]},{value}" if name in found else value
+    return found
+
+
+def for_graph(raw: RawHeaders) -> Json:
+    """The headers that `http.configurable_headers` lists, and those that tie traces together."""
+    headers, rules = as_text(raw), http.config().configurable_headers
+    values = _tracing(headers)
+    if rules.includes:
+        listed = {name: value for name, value in headers.items() if rules.allows(name)}
+        values = {**runconfig.own_values(listed), **values}
+    if request_id := headers.get("x-request-id"):
+        values["langgraph_request_id"] = request_id
+    return values
+
+
+def _tracing(headers: dict[str, str]) -> Json:
+    names = ("langsmith-trace", "langsmith-project")
+    values: Json = {name: headers[name] for name in names if headers.get(name)}
+    if "langsmith-trace" in values:
+        for member in headers.get("baggage", "").split(","):
+            name, _, value = member.partition("=")
+            values |= _baggage_member(name.strip(), unquote(value.strip()))
+    return values
+
+
+def _baggage_member(name: str, value: str) -> Json:
+    match name:
+        case "langsmith-project" if value:
+            return {name: value}
+        case "langsmith-tags" if value:
+            return {name: value.split(",")}
+        case "langsmith-metadata":
+            try:
+                metadata = parsed_json(value.encode())
+            except Invalid:
+                return {}  # As W3C Baggage asks: a bad member is dropped, and fails no request.
+            return {name: metadata} if isinstance(metadata, dict) else {}
+    return {}

@@ -1,0 +1,54 @@
+"""Which browser origins may call the API, over HTTP and WebSocket alike."""
+
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import Receive, Scope, Send
+
+from agentserver.core import env, http
+
+_EXPOSED = ["x-pagination-total", "x-pagination-next", "content-location", "location"]
+
+
+class Cors(CORSMiddleware):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Browsers apply no CORS to sockets, and do send cookies with them.
+        if scope["type"] == "websocket" and not self._may_connect(Headers(scope=scope)):
+            await send({"type": "websocket.close"})
+        else:
+            await super().__call__(scope, receive, send)
+
+    def _may_connect(self, headers: Headers) -> bool:
+        origin = headers.get("origin")
+        if origin is None or self.is_allowed_origin(origin):
+            return True
+        return origin.partition("://")[2] == headers.get("host")
+
+
+def options(custom: Starlette | None) -> dict[str, Any]:
+    """`http.cors`, or else the app's own CORS middleware, or else the defaults."""
+    given = http.config().cors
+    if given is None and custom and (own := _take_own(custom)) is not None:
+        return own
+    chosen = given.model_dump(exclude_none=True) if given else {}
+    # Credentials or a pattern must not come with every origin unasked.
+    anyone = "" if chosen.get("allow_credentials") or "allow_origin_regex" in chosen else "*"
+    return {
+        "allow_origins": env.items("CORS_ALLOW_ORIGINS", anyone),
+        "allow_methods": ["*"],
+        "allow_headers": ["*"],
+        "expose_headers": _EXPOSED,
+        **chosen,
+    }
+
+
+def _take_own(custom: Starlette) -> dict[str, Any] | None:
+    """It moves outside authentication, which a preflight would not pass."""
+    for middleware in custom.user_middleware:
+        kind: Any = middleware.cls
+        if kind is CORSMiddleware and not middleware.args:
+            custom.user_middleware.remove(middleware)
+            return dict(middleware.kwargs)
+    return None

@@ -1,0 +1,105 @@
+"""The Starlette or FastAPI app that `http.app` names."""
+
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.routing import Mount, WebSocketRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from agentserver.core import http, project, usercode
+from agentserver.core.auth import acting_for
+from agentserver.core.env import ConfigError
+from agentserver.serving import gate, routes
+
+logger = logging.getLogger(__name__)
+
+_state: dict[str, Any] = {}
+"""What the app's lifespan yielded, which its routes find in `request.state`."""
+
+
+@cache
+def load() -> Starlette | None:
+    if (reference := http.config().app) is None:
+        return None
+    app = usercode.load(reference, "http.app")
+    if not isinstance(app, Starlette):
+        raise ConfigError(
+            f"{project.current().path}: http.app ({reference}): "
+            f"expected a Starlette or FastAPI app, not {type(app).__name__}"
+        )
+    return app
+
+
+def around(app: Starlette, built_in: ASGIApp) -> ASGIApp:
+    """The app's middleware around every route, with the built-in routes ahead of its own."""
+    config = http.config()
+
+    def switch(app: ASGIApp) -> ASGIApp:
+        async def choose(scope: Scope, receive: Receive, send: Send) -> None:
+            await (built_in if scope["located"].match else app)(scope, receive, send)
+
+        return gate.guarding(choose, unknown_paths=config.enable_custom_route_auth)
+
+    async def with_state(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["state"] = {**_state, **scope.get("state", {})}
+        await inner(scope, receive, send)
+
+    app.user_middleware.append(Middleware(switch))
+    app.middleware_stack = _middleware_stack(app)
+    inner: ASGIApp = app
+    if config.middleware_order == "auth_first":
+        inner = gate.guarding(app, unknown_paths=config.enable_custom_route_auth)
+    return with_state
+
+
+@asynccontextmanager
+async def lifespan(app: Starlette) -> AsyncIterator[None]:
+    stack = AsyncExitStack()
+    acting = acting_for.set(None)  # Tasks that the lifespan starts inherit it.
+    try:
+        _state.update(await stack.enter_async_context(app.router.lifespan_context(app)) or {})
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"http.app: its lifespan failed: {usercode.described(error)}") from None
+    finally:
+        acting_for.reset(acting)
+    try:
+        yield
+    finally:
+        try:
+            await stack.aclose()
+        except Exception:
+            logger.exception("http.app: its lifespan failed while shutting down")
+
+
+def warn_of_hidden_routes(app: Starlette) -> None:
+    for path, protocol in _paths(app.routes):
+        example = re.sub(r"{[^}]*}", "0", path)
+        taken = routes.resolve(example, protocol) and not routes.is_disabled(example)
+        if taken or routes.is_site_page(example):
+            logger.warning("http.app: %s is never reached: a built-in route has that path", path)
+
+
+def _middleware_stack(app: Starlette) -> ASGIApp:
+    try:
+        return app.build_middleware_stack()
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"http.app: its middleware failed: {usercode.described(error)}") from None
+
+
+def _paths(among: list[Any], prefix: str = "") -> list[tuple[str, str]]:
+    found = []
+    for route in among:
+        if isinstance(route, Mount):
+            found += _paths(route.routes, prefix + route.path)
+        elif hasattr(route, "path") and getattr(route, "include_in_schema", True):
+            protocol = "websocket" if isinstance(route, WebSocketRoute) else "http"
+            found.append((prefix + route.path, protocol))
+    return found

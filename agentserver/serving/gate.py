@@ -1,0 +1,87 @@
+"""Authentication: the one place where a request or a socket gets its `scope["caller"]`."""
+
+from collections import deque
+
+from django.conf import settings
+from starlette.authentication import AuthCredentials
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agentserver.core.auth import Caller
+from agentserver.core.errors import error_response
+from agentserver.serving import apikeys, authenticator, routes
+from agentserver.serving.consumers import too_large
+
+
+def guarding(app: ASGIApp, *, unknown_paths: bool = True) -> ASGIApp:
+    """`unknown_paths` says whether paths that are not built in need credentials too."""
+    handler = authenticator.current()
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        located = routes.locate(scope)
+        exempt = located.public if located.match else not unknown_paths
+        if exempt or "caller" in scope or not (handler or apikeys.required):
+            return await app(scope, receive, send)
+        tap = _Tap(receive)
+        try:
+            caller = await (
+                handler.caller(_request(scope, tap)) if handler else apikeys.holder(scope)
+            )
+        except ClientDisconnect:
+            return None
+        except Exception as error:
+            return await refuse(error, scope, receive, send)
+        return await app(identified(scope, caller), tap.replay, send)
+
+    return guarded
+
+
+def identified(scope: Scope, caller: Caller) -> Scope:
+    """`user` and `auth` are where Starlette's `request.user` and `request.auth` look."""
+    scope["caller"] = caller
+    if caller.user:
+        scope.update(user=caller.user, auth=AuthCredentials(caller.user.permissions))
+    return scope
+
+
+async def refuse(error: Exception, scope: Scope, receive: Receive, send: Send) -> None:
+    answer = error_response(error)
+    if scope["type"] == "websocket":
+        await send({"type": "websocket.close"})
+    else:
+        await Response(answer.content, answer.status_code, dict(answer.headers))(
+            scope, receive, send
+        )
+
+
+class _Tap:
+    """Lets a handler read the body, and then gives the same body to the route."""
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._read: deque[Message] = deque()
+        self._size = 0
+
+    async def record(self) -> Message:
+        self._read.append(message := await self._receive())
+        self._size += len(message.get("body", b""))
+        if self._size > settings.MAX_BODY_BYTES:
+            raise too_large()
+        return message
+
+    async def replay(self) -> Message:
+        return self._read.popleft() if self._read else await self._receive()
+
+
+def _request(scope: Scope, tap: _Tap) -> Request:
+    match = scope["located"].match
+    scope.setdefault("state", {})  # Shared with the copy, so that `request.state` reaches routes.
+    seen = {**scope, "path_params": dict(match.kwargs) if match else {}}
+    if scope["type"] == "http":
+        return Request(seen, tap.record)
+    return Request({**seen, "type": "http", "method": "GET"}, _no_body)
+
+
+async def _no_body() -> Message:
+    return {"type": "http.request"}

@@ -1,0 +1,147 @@
+"""The transport behind `get_client()` with no URL: this process's own routes, with no socket."""
+
+import asyncio
+import contextvars
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, TypeVar
+
+import httpx
+from langgraph_sdk._async import client as sdk
+from starlette.types import Message, Scope
+
+from agentserver.core import auth, bridge, db
+from agentserver.core.auth import UNRESTRICTED, Caller, acting_for
+from agentserver.core.lifespan import Role
+from agentserver.serving import front, gate
+
+T = TypeVar("T")
+
+_MESSAGES_AHEAD = 16
+_running: set[asyncio.Task[None]] = set()
+
+
+def install(role: Role) -> None:
+    """Call before the app's code loads, since modules make clients as they are imported.
+
+    The SDK's own hook reaches only clients made before it, and its transport cannot stream.
+    """
+    os.environ["__LANGGRAPH_DEFER_LOOPBACK_TRANSPORT"] = "true"
+    vars(sdk).update(
+        get_asgi_transport=lambda: lambda **_: Transport(role),
+        _registered_transports=deque(maxlen=0),
+    )
+
+
+class Transport(httpx.AsyncBaseTransport):
+    def __init__(self, role: Role) -> None:
+        self._role = role
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        exchange = _Exchange(await request.aread())
+        scope = gate.identified(_scope(request), self._caller())
+        try:
+            start = await _on_server_loop(exchange.begin(scope, db.current_loan.get()))
+        except BaseException:
+            exchange.hang_up()
+            raise
+        return httpx.Response(start["status"], headers=start.get("headers"), stream=exchange)
+
+    def _caller(self) -> Caller:
+        try:
+            return Caller.of(acting_for.get())
+        except LookupError:
+            # A graph that lost track of its user must not gain everyone's rights by that.
+            if self._role == "worker" and auth.app_rules():
+                raise RuntimeError(
+                    "get_client() cannot tell whose run this is. "
+                    "Start the thread with contextvars.copy_context().run."
+                ) from None
+            return UNRESTRICTED
+
+
+class _Exchange(httpx.AsyncByteStream):
+    """One request, served on the server's loop and read from any loop."""
+
+    def __init__(self, body: bytes) -> None:
+        self._unread = [{"type": "http.request", "body": body}]
+        self._sent: asyncio.Queue[Message | BaseException] = asyncio.Queue(_MESSAGES_AHEAD)
+        self._gone = asyncio.Event()
+
+    async def begin(self, scope: Scope, loan: db.Loan | None) -> Message:
+        # A clean context, or the caller's run config would leak into graphs that the route opens.
+        context = contextvars.Context()
+        context.run(acting_for.set, None)
+        context.run(db.current_loan.set, loan)
+        task = asyncio.create_task(self._serve(scope), context=context)
+        _running.add(task)
+        task.add_done_callback(_running.discard)
+        return await self._next()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        more = True
+        try:
+            while more:
+                message = await _on_server_loop(self._next())
+                more = message.get("more_body", False)
+                yield message.get("body", b"")
+        finally:
+            self.hang_up()
+
+    async def aclose(self) -> None:
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        bridge.loop().call_soon_threadsafe(self._drop)
+
+    def _drop(self) -> None:
+        self._gone.set()
+        while not self._sent.empty():
+            self._sent.get_nowait()
+
+    async def _serve(self, scope: Scope) -> None:
+        ending: BaseException = httpx.RemoteProtocolError("The route ended before its response.")
+        try:
+            await front.in_process(scope, self._receive, self._send)
+        except Exception as error:
+            ending = error
+        await self._send(ending)
+
+    async def _receive(self) -> Message:
+        if self._unread:
+            return self._unread.pop()
+        await self._gone.wait()
+        return {"type": "http.disconnect"}
+
+    async def _send(self, message: Message | BaseException) -> None:
+        if not self._gone.is_set():
+            await self._sent.put(message)
+
+    async def _next(self) -> Message:
+        if isinstance(message := await self._sent.get(), BaseException):
+            raise message
+        return message
+
+
+async def _on_server_loop(work: Coroutine[Any, Any, T]) -> T:
+    if asyncio.get_running_loop() is bridge.loop():
+        return await work
+    return await asyncio.wrap_future(bridge.spawn(work))
+
+
+def _scope(request: httpx.Request) -> Scope:
+    return {
+        "type": "http",
+        "asgi": {"version": "3.0"},
+        "http_version": "1.1",
+        "scheme": request.url.scheme,
+        "method": request.method,
+        "root_path": "",
+        "path": request.url.path,
+        "raw_path": request.url.raw_path.partition(b"?")[0],
+        "query_string": request.url.query,
+        "headers": [(name.lower(), value) for name, value in request.headers.raw],
+        "server": (request.url.host, 80),
+        "client": ("127.0.0.1", 0),
+    }

@@ -1,0 +1,106 @@
+"""Which built-in route a path names, if any."""
+
+import re
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from django.contrib.staticfiles import finders
+from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
+from django.urls.resolvers import RegexPattern
+from starlette.types import Scope
+
+from agentserver.core import http
+
+# What each `http.disable_*` removes. A path belongs to the first group that it matches.
+_GROUPS = {
+    "runs": re.compile(r"/(runs|invocations|threads/[^/]+/(runs|commands|invocations))(/|$)"),
+    "threads": re.compile(r"/threads(/|$)"),
+    "assistants": re.compile(r"/assistants(/|$)"),
+    "store": re.compile(r"/store(/|$)"),
+    "mcp": re.compile(r"/mcp(/|$)"),
+    "a2a": re.compile(r"/(a2a(/|$)|\.well-known/agent)"),
+    "ui": re.compile(r"/ui(/|$)"),
+    "meta": re.compile(r"/(info|metrics|docs|openapi\.json)$"),
+}
+
+
+class Located(NamedTuple):
+    path: str
+    match: ResolverMatch | None
+
+    @property
+    def public(self) -> bool:
+        return self.match is not None and is_public(self.match.func)
+
+
+def locate(scope: Scope) -> Located:
+    """Resolved once, and again only if the app's middleware has rewritten the path."""
+    path = route_path(scope)
+    located = scope.get("located")
+    if located is None or located.path != path:
+        match = None if is_disabled(path) else resolve(path, scope["type"])
+        located = scope["located"] = Located(path, match)
+    return located
+
+
+def route_path(scope: Scope) -> str:
+    path, root = scope["path"], scope.get("root_path", "")
+    return path.removeprefix(root) if path.startswith(f"{root}/") else path
+
+
+def resolve(path: str, protocol: str = "http") -> ResolverMatch | None:
+    try:
+        match = (get_resolver() if protocol == "http" else _socket_resolver()).resolve(path)
+    except Resolver404:
+        return None
+    return None if match.app_name == "admin" else match
+
+
+def is_public(view: Any) -> bool:
+    owner = getattr(view, "view_class", None) or getattr(view, "consumer_class", view)
+    return getattr(owner, "public", False) is True
+
+
+def is_disabled(path: str) -> bool:
+    if not (disabled := _disabled_groups()):
+        return False
+    return next((name for name, paths in _GROUPS.items() if paths.match(path)), None) in disabled
+
+
+def is_under_site(path: str) -> bool:
+    return path.startswith(("/admin/", "/static/")) or path == "/admin"
+
+
+def is_site_page(path: str) -> bool:
+    """Narrower than `is_under_site`, so that an app keeps its own `/admin/x` and `/static/y`."""
+    if path.startswith("/static/"):
+        return path.removeprefix("/static/") in _static_files()
+    if not path.startswith("/admin/"):
+        return path == "/admin"
+    try:
+        return get_resolver().resolve(path).func.__name__ != "catch_all_view"
+    except Resolver404:
+        return False
+
+
+def socket_patterns() -> list[Any]:
+    if not (find_spec("agentserver.protocols") and find_spec("agentserver.protocols.urls")):
+        return []
+    return getattr(import_module("agentserver.protocols.urls"), "websocket_urlpatterns", [])
+
+
+@cache
+def _socket_resolver() -> URLResolver:
+    return URLResolver(RegexPattern(r"^/"), socket_patterns())
+
+
+@cache
+def _disabled_groups() -> set[str]:
+    return {name for name in _GROUPS if getattr(http.config(), f"disable_{name}")}
+
+
+@cache
+def _static_files() -> set[str]:
+    return {name for finder in finders.get_finders() for name, _ in finder.list([])}
