@@ -3,7 +3,6 @@
 All of it happens under the thread's lock, and the run's row is locked second.
 """
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,23 +11,19 @@ from uuid import UUID
 from django.conf import settings
 from django.db import transaction
 
-from agentserver.core import bridge
 from agentserver.core.changes import Changes, atomic_changes
 from agentserver.core.encoding import Json
-from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events import writer
 from agentserver.core.events.closing import Closing
 from agentserver.core.events.entries import EventId
 from agentserver.core.rows import Columns
-from runs import audit, signals, wakeups
+from runs import aftermath, audit, signals, wakeups
 from runs.audit import Reason
 from runs.models import CancelAction, Cause, Lease, Run, RunStatus, Transition
-from threads import access, log, operations, snapshots, state
+from threads import access, log, operations, snapshots
 from threads.checkpoints import api as checkpoints
 from threads.models import Thread, ThreadStatus
 from threads.snapshots import Summary
-
-logger = logging.getLogger(__name__)
 
 GONE = {"error": "RunDeleted", "message": "The run was rolled back or deleted."}
 
@@ -80,19 +75,27 @@ def finish(run: Run, outcome: Outcome) -> bool:
         return thread.ready_at is not None
 
 
-def recover(changes: Changes, thread: Thread, run: Run, *, overdue: bool) -> None:
-    """Settle a locked run whose lease has lapsed: back to the queue, a bounded number of times."""
-    changes.update(run, crashes=run.crashes + 1)
-    outcome = Outcome(RunStatus.PENDING, Reason(Cause.LOST_LEASE))
-    if overdue:
-        outcome = timed_out()
-    elif run.crashes > settings.BG_JOB_MAX_RETRIES:
-        message = f"The run lost its worker {run.crashes} times, and is not tried again."
-        error = {"error": "RunsExceededMaxAttempts", "message": message}
-        outcome = replace(outcome, status=RunStatus.ERROR, error=error)
-    _conclude(changes, thread, run, replace(outcome, summary=_stored_state(run)))
+def recover(changes: Changes, thread: Thread, run: Run, *, overdue: bool, bare: bool) -> None:
+    """Settle a locked run whose lease has lapsed: back to the queue, a bounded number of times.
+
+    `bare` leaves the state off the thread's row, for when storing it is what fails.
+    """
+    changes.update(run, crashes=run.crashes + 1, checkpoint_id=aftermath.last_checkpoint_id(run))
+    outcome = timed_out() if overdue else _after_a_crash(run)
+    failed_midway = outcome.error and run.checkpoint_id != thread.checkpoint_id
+    if (run.cancel_action or failed_midway) and not bare:
+        outcome = replace(outcome, summary=_stored_state(run))
+    _conclude(changes, thread, run, outcome)
     _advance(changes, thread)
     _call_a_worker(thread)
+
+
+def _after_a_crash(run: Run) -> Outcome:
+    if run.crashes <= settings.BG_JOB_MAX_RETRIES:
+        return Outcome(RunStatus.PENDING, Reason(Cause.LOST_LEASE))
+    message = f"The run lost its worker {run.crashes} times, and is not tried again."
+    error = {"error": "RunsExceededMaxAttempts", "message": message}
+    return Outcome(RunStatus.ERROR, Reason(Cause.LOST_LEASE), error)
 
 
 def cancel(
@@ -222,10 +225,5 @@ def _call_a_worker(thread: Thread) -> None:
 def _stored_state(run: Run) -> Summary | None:
     if run.cancel_action == CancelAction.ROLLBACK:
         return None
-    try:
-        return Summary.of(bridge.call(state.fetch(run.thread_id, run.config, run.user)))
-    except DATABASE_FAULTS:
-        raise
-    except Exception:
-        logger.exception("The state that run %s left cannot be read", run.pk)
-        return None
+    access.try_lock(run.thread_id)  # Held already. This allows the time that user code needs.
+    return aftermath.summary_now(run)

@@ -1,14 +1,17 @@
 """The two kinds of Celery process: one executes runs, the other does chores."""
 
 import logging
+import os
+import queue
 import signal
 import socket
+import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from celery.beat import EmbeddedService
-from celery.exceptions import WorkerShutdown
-from celery.worker import WorkController
+from celery.worker import WorkController, state
 from django.utils.module_loading import autodiscover_modules
 
 from agentserver.celery import app
@@ -19,14 +22,23 @@ from runs.execution.worker import Worker
 
 logger = logging.getLogger(__name__)
 
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_EXIT_SECONDS = 5
+
 
 def execute_runs(slots: int) -> None:
     worker = Worker(slots)
     wakeups.listeners.append(worker.take_hint)
-    with held(serving("worker"), _on_loop), held(worker.running(), _on_loop):
-        logger.info("worker is ready with %d slots", slots)
-        # The task only wakes the worker's loop, so it needs no thread of its own.
-        _consume(wakeups.QUEUE, on_stop=worker.stop_claiming, pool="solo")
+    with held(serving("worker"), _on_loop):
+        stop = _Stop()
+        with held(worker.running(), _on_loop):
+            # The task only wakes the worker's loop, so it needs no thread of its own.
+            _consume(wakeups.QUEUE, stop, pool="solo")
+            logger.info("worker is ready with %d slots", slots)
+            status = stop.wait()
+            worker.stop_claiming()
+            logger.info("worker is stopping")
+    _exit(status)
 
 
 def do_chores() -> None:
@@ -37,8 +49,12 @@ def do_chores() -> None:
         }
         beat = EmbeddedService(app, thread=True, scheduler_cls="celery.beat:Scheduler")
         beat.start()
+        stop, threads = _Stop(), len(chores.intervals) + 2
+        consumer = _consume(chores.QUEUE, stop, pool="threads", concurrency=threads)
         logger.info("scheduler is ready")
-        _consume(chores.QUEUE, pool="threads", concurrency=len(chores.intervals) + 2)
+        status = stop.wait()
+        consumer.join(_EXIT_SECONDS)
+    _exit(status)
 
 
 def _chore_entry(name: str, interval: float) -> dict[str, Any]:
@@ -55,24 +71,52 @@ def _on_loop(coroutine: Any) -> Any:
     return bridge.spawn(coroutine).result()
 
 
-def _consume(queue: str, on_stop: Any = None, **options: Any) -> None:
-    """Take messages until SIGTERM or SIGINT."""
+class _Stop:
+    """Waits for SIGTERM or SIGINT. A second signal ends the process at once."""
 
-    def stop(*_: Any) -> None:
-        if on_stop:
-            on_stop()
-        for number in (signal.SIGTERM, signal.SIGINT):
+    def __init__(self) -> None:
+        self.statuses: queue.SimpleQueue[int] = queue.SimpleQueue()  # Safe in a signal handler.
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda *_: self.statuses.put(0))
+
+    def wait(self) -> int:
+        # Not one long wait: a signal that the system gives another thread would not end it.
+        while True:
+            with suppress(queue.Empty):
+                status = self.statuses.get(timeout=0.5)
+                break
+        for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
-        raise WorkerShutdown(0)
+        state.should_stop = 0
+        return status
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, stop)
-    WorkController(
+
+def _consume(name: str, stop: _Stop, **options: Any) -> threading.Thread:
+    """Off the main thread, so that stopping never waits for a broker that is away."""
+    controller = WorkController(
         app=app,
-        hostname=f"{queue}@{socket.gethostname()}",
-        queues=[queue],
+        hostname=f"{name}@{socket.gethostname()}",
+        queues=[name],
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,
         **options,
-    ).start()
+    )
+
+    def consume() -> None:
+        try:
+            controller.start()
+        finally:
+            stop.statuses.put(1)
+
+    consumer = threading.Thread(target=consume, name="celery", daemon=True)
+    consumer.start()
+    return consumer
+
+
+def _exit(status: int) -> None:
+    """Python would wait for every thread, and a cancelled sync node may never return."""
+    deadline = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+    deadline.daemon = True
+    deadline.start()
+    raise SystemExit(status)

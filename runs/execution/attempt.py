@@ -16,16 +16,15 @@ from agentserver.core import db
 from agentserver.core.encoding import described, dumps
 from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events.writer import AttemptLog
-from runs import lifecycle
+from runs import aftermath, lifecycle
 from runs.audit import Reason
 from runs.claiming import Claim
 from runs.execution import drivers
 from runs.feedback import tokens
 from runs.lifecycle import Outcome
 from runs.models import Cause, RunStatus
-from threads import log, state
+from threads import log
 from threads.checkpoints.api import Fence, LeaseLost
-from threads.snapshots import Summary
 
 logger = logging.getLogger(__name__)
 
@@ -87,11 +86,20 @@ class Attempt:
         if outcome is None:
             return False
         if outcome.summary is None:
-            outcome = replace(outcome, summary=await self._stored_state())
+            outcome = replace(outcome, summary=await aftermath.summary(self.run, self.run.user))
         self._settling = True
         await asyncio.wrap_future(self.log.flush())
-        settled = replace(outcome, last_event=last_event)
-        return await db.run(db.patiently, lifecycle.finish, self.run, settled)
+        return await db.run(self._settle, replace(outcome, last_event=last_event))
+
+    def _settle(self, outcome: Outcome) -> bool:
+        try:
+            return db.patiently(lifecycle.finish, self.run, outcome)
+        except DATABASE_FAULTS:
+            raise
+        except Exception as error:  # Another attempt would only come to the same end.
+            logger.exception("The outcome of run %s cannot be stored", self.run.pk)
+            failure = replace(outcome, status=RunStatus.ERROR, error=described(error), summary=None)
+            return db.patiently(lifecycle.finish, self.run, failure)
 
     async def _outcome(self) -> Outcome | None:
         """None leaves the run to whoever has it now, or to recovery."""
@@ -130,12 +138,3 @@ class Attempt:
                 logger.warning("Run %s failed", self.run.pk, exc_info=error)
             return Outcome(RunStatus.ERROR, by_the_worker, described(error))
         return Outcome(RunStatus.SUCCESS, by_the_worker, summary=summary)
-
-    async def _stored_state(self) -> Summary | None:
-        try:
-            return Summary.of(await state.fetch(self.run.thread_id, self.run.config, self.run.user))
-        except DATABASE_FAULTS:
-            raise
-        except (Exception, SystemExit) as error:
-            logger.warning("The state that run %s left cannot be read: %r", self.run.pk, error)
-            return None

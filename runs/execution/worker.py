@@ -31,7 +31,8 @@ class Worker:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
         self.slots = slots
         self._tasks: dict[Attempt, asyncio.Task[None]] = {}
-        self._leases = LeaseKeeper(self.name, slots, lambda: list(self._tasks))
+        self._held: set[Attempt] = set()
+        self._leases = LeaseKeeper(self.name, slots, lambda: list(self._held))
         self._woken = asyncio.Event()
         self._claiming = True
         self._may_have_left_work = False
@@ -56,13 +57,17 @@ class Worker:
             await asyncio.to_thread(self._leases.stop)
 
     def take_hint(self, passed_on: bool) -> None:
-        if len(self._tasks) >= self.slots and not passed_on and self._leases.others_have_room:
+        has_room = self._claiming and len(self._tasks) < self.slots
+        if not has_room and not passed_on and self._leases.others_have_room:
             wakeups.call_a_worker(passed_on=True)
         self._wake()
 
     def stop_claiming(self) -> None:
+        """From any thread. Runs under way stop at their next checkpoint."""
         self._claiming = False
         self._leases.slots = 0
+        for attempt in list(self._held):
+            attempt.drain()
         self._wake()
 
     def _wake(self) -> None:
@@ -72,17 +77,22 @@ class Worker:
         while self._claiming:
             self._woken.clear()
             free = self.slots - len(self._tasks)
-            claims = await _surviving(claiming.claim, self.name, free) if free else []
-            for claim in claims or []:
-                attempt = Attempt(claim)
+            claimed = (await _surviving(self._claim, free) or []) if free else []
+            for attempt in claimed:
                 self._tasks[attempt] = asyncio.create_task(self._occupy_a_slot(attempt))
-            self._may_have_left_work = len(claims or []) == free
+            self._may_have_left_work = len(claimed) == free
             if self._may_have_left_work and len(self._tasks) < self.slots:
                 continue
             # Looking unasked covers delayed runs and lost hints.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_SECONDS):
                     await self._woken.wait()
+
+    def _claim(self, slots: int) -> list[Attempt]:
+        """Leases are kept from here on, since a node may be blocking the loop that awaits this."""
+        attempts = [Attempt(claim) for claim in claiming.claim(self.name, slots)]
+        self._held.update(attempts)
+        return attempts
 
     async def _recover_forever(self) -> None:
         while True:
@@ -98,6 +108,7 @@ class Worker:
             logger.exception("Run %s is left to be recovered when its lease lapses", attempt.run.pk)
         finally:
             del self._tasks[attempt]
+            self._held.discard(attempt)
         if thread_has_more and not self._claiming:
             await asyncio.to_thread(wakeups.call_a_worker)
         elif thread_has_more or self._may_have_left_work:
