@@ -1,0 +1,106 @@
+"""Two API processes and two workers, and the faults that befall them."""
+
+import signal
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tests.harness import Deployment, eventually, scratch_dir
+
+CONFIG = Path(__file__).parent / "app/langgraph.json"
+
+# A lease that lapses because the machine is busy is one more fault, and must do no harm either.
+QUICK_RECOVERY = {"AGENTSERVER_LEASE_SECONDS": 4, "BG_JOB_MAX_RETRIES": 1000}
+
+
+@contextmanager
+def deployed(env):
+    journal = scratch_dir() / "journal"
+    journal.touch()
+    with Deployment(CONFIG, {"CHAOS_JOURNAL": journal, **env}, private_services=True) as deployment:
+        # The tests' PostgreSQL otherwise answers before it has written a commit down.
+        deployment.sql("ALTER DATABASE postgres SET synchronous_commit = on")
+        deployment.journal = journal
+        yield deployment
+
+
+class Cluster:
+    def __init__(self, deployment, random):
+        self.deployment, self._random = deployment, random
+        self.apis = [deployment.start_api(wait=False) for _ in range(2)]
+        self.workers = [deployment.start_worker(wait=False) for _ in range(2)]
+        for process in self.apis + self.workers:
+            process.wait_until_ready()
+
+    def urls(self):
+        return [api.url for api in self.apis]
+
+    def kill_worker(self):
+        worker = self._busy_worker()
+        worker.kill()
+        self._replace(worker)
+
+    def terminate_worker(self):
+        worker = self._busy_worker()
+        worker.terminate()
+        self._replace(worker)
+        assert worker.wait(120) == 0, worker.log
+
+    def pause_worker(self):
+        """For longer than its leases, so that it wakes up in runs that are no longer its own."""
+        worker = self._busy_worker()
+        worker.pause()
+        eventually(lambda: not self.runs_of(worker), 180)
+        time.sleep(self._random.random())
+        worker.resume()
+
+    def kill_api(self):
+        index = self._random.randrange(2)
+        self.apis[index].kill()
+        self.apis[index] = self.deployment.start_api()
+
+    def flush_redis(self):
+        self.deployment.redis.connection_pool.disconnect()
+        self.deployment.redis.flushall()
+
+    def restart_redis(self):
+        self.deployment.valkey.stop()
+        self._bring_back(self.deployment.valkey)
+
+    def restart_postgres(self):
+        self.deployment.postgres.stop()
+        self._bring_back(self.deployment.postgres)
+
+    def crash_postgres(self):
+        self.deployment.postgres.child.send_signal(signal.SIGQUIT)
+        self.deployment.postgres.child.wait(120)
+        self._bring_back(self.deployment.postgres)
+
+    def runs_of(self, worker):
+        query = "SELECT run_id::text FROM runs_run WHERE status = 'running' AND worker LIKE %s"
+        return [run_id for (run_id,) in self.deployment.sql(query, [f"%:{worker.pid}:%"])]
+
+    def _busy_worker(self):
+        worker = self._random.choice(self.workers)
+        with suppress(AssertionError):  # The other one may be taking all the work.
+            eventually(lambda: self.runs_of(worker), 5)
+        return worker
+
+    def _replace(self, worker):
+        self.workers[self.workers.index(worker)] = self.deployment.start_worker()
+
+    def _bring_back(self, service):
+        time.sleep(self._random.uniform(0, 3))
+        service.start()
+
+
+FAULTS = (
+    Cluster.kill_worker,
+    Cluster.pause_worker,
+    Cluster.terminate_worker,
+    Cluster.kill_api,
+    Cluster.flush_redis,
+    Cluster.restart_redis,
+    Cluster.restart_postgres,
+    Cluster.crash_postgres,
+)
