@@ -35,6 +35,11 @@ PUBLIC_URL = env.text("AGENTSERVER_PUBLIC_URL").rstrip("/")
 if PUBLIC_URL and not PUBLIC_URL.startswith(("http://", "https://")):
     raise env.ConfigError("AGENTSERVER_PUBLIC_URL must begin with http:// or https://")
 
+# Invocations
+
+TRUST_USER_HEADER = env.flag("AGENTSERVER_TRUST_USER_HEADER")
+INVOCATIONS_SESSION_ID = env.text("FOUNDRY_AGENT_SESSION_ID")
+
 # Limits
 
 MAX_BODY_BYTES = env.integer("AGENTSERVER_MAX_BODY_BYTES", 50 * 2**20)
@@ -114,6 +119,7 @@ INSTALLED_APPS = [
     "runs",
     "runs.feedback",
     "crons",
+    "agentserver.protocols.invocations",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",

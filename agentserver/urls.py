@@ -8,6 +8,7 @@ urlpatterns = [
     path("", include("runs.urls")),
     path("", include("runs.feedback.urls")),
     path("", include("threads.urls")),
+    path("", include("agentserver.protocols.invocations.urls")),
     path("", include("assistants.urls")),
     path("", include("agentserver.store.urls")),
     path("", include(meta.urlpatterns)),

@@ -42,6 +42,8 @@ class Origin:
     """Given to the graph alone: values from headers, say."""
     driver: str | None = None
     """The name of a `runs.execution.drivers.Driver`, for a protocol with needs of its own."""
+    derived_thread: bool = False
+    """The thread's id comes from `threads.derived`, not from the client."""
     base_url: str = ""
     """Where the client reached this server, for feedback URLs."""
 
@@ -77,7 +79,8 @@ def admit(
                 else threads.insert(run.thread_id, metadata)
             )
         else:
-            created = options["if_not_exists"] == "create" and _create(caller, thread_id, metadata)
+            may_create = options["if_not_exists"] == "create"
+            created = may_create and _create(caller, thread_id, metadata, origin.derived_thread)
         thread = access.lock(run.thread_id, None if created else allowed)
         run.metadata = {**definition.metadata, **thread.metadata, **metadata, **_names(run)}
         _join_queue(changes, thread, run, options, _reason(caller, origin))
@@ -142,12 +145,13 @@ def _for_the_handler(run: Run, options: Json) -> Json:
     }
 
 
-def _create(caller: Caller, thread_id: UUID, run_metadata: Json) -> bool:
+def _create(caller: Caller, thread_id: UUID, run_metadata: Json, derived: bool) -> bool:
     if caller.rules and Thread.with_discarded.filter(pk=thread_id).exists():
         return False
     value: Json = {"metadata": dict(run_metadata), "if_exists": "do_nothing"}
     access.allowed(caller, "create", thread_id, value)
-    return threads.insert(thread_id, value["metadata"] or {}, value.get("ttl"), chosen=True)
+    metadata = value["metadata"] or {}
+    return threads.insert(thread_id, metadata, value.get("ttl"), chosen=True, derived=derived)
 
 
 def _reason(caller: Caller, origin: Origin) -> Reason:

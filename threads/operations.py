@@ -12,11 +12,12 @@ from agentserver.core import db
 from agentserver.core.auth import UNRESTRICTED, Caller
 from agentserver.core.changes import Changes, atomic_changes
 from agentserver.core.encoding import Json, dumps
-from agentserver.core.errors import Conflict, NotFound
+from agentserver.core.errors import Conflict, Invalid, NotFound
 from agentserver.core.events import writer
 from threads import access, config, signals, snapshots, state
 from threads.checkpoints import api as checkpoints
 from threads.commands import to_command
+from threads.derived import is_derived
 from threads.models import Thread, ThreadStatus, TtlStrategy, ValuePage
 from threads.snapshots import Summary
 
@@ -35,9 +36,18 @@ _INSERT = """
 
 
 def insert(
-    thread_id: UUID, metadata: Json, ttl: Json | None = None, *, chosen: bool = False
+    thread_id: UUID,
+    metadata: Json,
+    ttl: Json | None = None,
+    *,
+    chosen: bool = False,
+    derived: bool = False,
 ) -> bool:
     """Add a thread unless its id is taken. A `chosen` id may have been used before."""
+    if is_derived(thread_id) and not derived:
+        if Thread.objects.filter(pk=thread_id).exists():
+            return False
+        raise Invalid(f"thread_id: {thread_id} is of a form that is reserved for sessions.")
     minutes, strategy = _ttl(ttl)
     row = {"id": thread_id, "metadata": dumps(metadata).decode()}
     added = bool(db.execute(_INSERT, {**row, "minutes": minutes, "strategy": strategy}))

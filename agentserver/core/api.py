@@ -31,6 +31,9 @@ class ApiView(APIView):
     public: ClassVar[bool] = False
     """Whether the route is served without authentication."""
 
+    error_response = staticmethod(error_response)
+    """The shape of a refusal that comes before the view does, from authentication."""
+
     caller: Caller
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
@@ -97,17 +100,26 @@ def page(rows: QuerySet, options: Json, show: Callable[[Any], Json]) -> HttpResp
 
 
 class LaterResponse(HttpResponse):
-    """Stands in for a response that async code makes after the view has given its thread back."""
+    """Stands in for a response that async code makes after the view has given its thread back.
 
-    def __init__(self, make: Callable[[], Awaitable[HttpResponse]]) -> None:
+    Headers set on it go to that response. If `make` `only_waits`, a hang-up cancels it.
+    """
+
+    def __init__(
+        self, make: Callable[[], Awaitable[HttpResponse]], *, only_waits: bool = False
+    ) -> None:
         super().__init__()
-        self._make = make
+        del self["Content-Type"]
+        self._make, self.only_waits = make, only_waits
 
     async def made(self) -> HttpResponse:
         try:
-            return await self._make()
+            response = await self._make()
         except Exception as error:
-            return error_response(error)
+            response = error_response(error)
+        for name, value in self.items():
+            response.setdefault(name, value)
+        return response
 
 
 class LiveResponse(HttpResponse):

@@ -74,9 +74,20 @@ class ViewConsumer(AsyncHttpConsumer):
                 await self.respond(error_response(too_large()))
                 return
         response = await db.run(self.call_view)
-        await self.respond(
-            await response.made() if isinstance(response, LaterResponse) else response
-        )
+        if isinstance(response, LaterResponse):
+            response = await (self.if_wanted(response) if response.only_waits else response.made())
+        if response is not None:
+            await self.respond(response)
+
+    async def if_wanted(self, later: LaterResponse) -> Any:
+        """None if the client hangs up first."""
+        making, hang_up = asyncio.create_task(later.made()), asyncio.ensure_future(self.receive())
+        try:
+            await asyncio.wait((making, hang_up), return_when=asyncio.FIRST_COMPLETED)
+            return making.result() if making.done() else None
+        finally:
+            making.cancel()
+            hang_up.cancel()
 
     def call_view(self) -> Any:
         body, self.body = b"".join(self.body), []

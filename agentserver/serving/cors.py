@@ -9,7 +9,10 @@ from starlette.types import Receive, Scope, Send
 
 from agentserver.core import env, http
 
-_EXPOSED = ["x-pagination-total", "x-pagination-next", "content-location", "location"]
+_EXPOSED = [
+    *("x-pagination-total", "x-pagination-next", "content-location", "location"),
+    *("x-agent-session-id", "x-agent-invocation-id"),
+]
 
 
 class Cors(CORSMiddleware):

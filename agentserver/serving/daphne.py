@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from daphne.endpoints import build_endpoint_description_strings
@@ -24,8 +26,32 @@ _BACKLOG = 4096
 
 
 def serve(application: ASGIApp, host: str, port: int) -> None:
+    server = _server(application, host, port)
+    with held(serving("api"), twisted_loop.run_until_complete):
+        extensions.warn_if_exposed(host)
+        server.run()
+    if server.failure:
+        raise ConfigError(server.failure)
+
+
+@asynccontextmanager
+async def listening(application: ASGIApp, host: str, port: int) -> AsyncIterator[None]:
+    """Serve on a loop that is already running, and on which Twisted's reactor was installed."""
+    server = _server(application, host, port)
+    extensions.warn_if_exposed(host)
+    server.abort_start = True  # So that `run` only opens the port.
+    server.run()
+    if server.failure:
+        raise ConfigError(server.failure)
+    try:
+        yield
+    finally:
+        await server._wind_down()
+
+
+def _server(application: ASGIApp, host: str, port: int) -> "_Server":
     (endpoint,) = build_endpoint_description_strings(host=host, port=port)
-    server = _Server(
+    return _Server(
         application,
         [f"{endpoint}:backlog={_BACKLOG}"],
         request_buffer_size=2**18,
@@ -33,11 +59,6 @@ def serve(application: ASGIApp, host: str, port: int) -> None:
         websocket_max_message_size=settings.MAX_BODY_BYTES,
         websocket_max_frame_size=settings.MAX_BODY_BYTES,
     )
-    with held(serving("api"), twisted_loop.run_until_complete):
-        extensions.warn_if_exposed(host)
-        server.run()
-    if server.failure:
-        raise ConfigError(server.failure)
 
 
 class _Valve:

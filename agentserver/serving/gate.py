@@ -46,7 +46,9 @@ def identified(scope: Scope, caller: Caller) -> Scope:
 
 
 async def refuse(error: Exception, scope: Scope, receive: Receive, send: Send) -> None:
-    answer = error_response(error)
+    match = (located := scope.get("located")) and located.match
+    view = match and getattr(match.func, "view_class", None)
+    answer = getattr(view, "error_response", error_response)(error)
     if scope["type"] == "websocket":
         await send({"type": "websocket.close"})
     else:

@@ -15,7 +15,9 @@ from agentserver.core import http
 
 # What each `http.disable_*` removes. A path belongs to the first group that it matches.
 _GROUPS = {
-    "runs": re.compile(r"/(runs|invocations|threads/[^/]+/(runs|commands|invocations))(/|$)"),
+    "runs": re.compile(
+        r"/(runs|(assistants/[^/]+/)?invocations|threads/[^/]+/(runs|commands))(/|$)"
+    ),
     "threads": re.compile(r"/threads(/|$)"),
     "assistants": re.compile(r"/assistants(/|$)"),
     "store": re.compile(r"/store(/|$)"),

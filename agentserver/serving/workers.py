@@ -1,12 +1,14 @@
 """The two kinds of Celery process: one executes runs, the other does chores."""
 
+import asyncio
 import logging
 import os
 import queue
 import signal
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,7 +35,7 @@ def execute_runs(slots: int) -> None:
         stop = _Stop()
         with held(worker.running(), _on_loop):
             # The task only wakes the worker's loop, so it needs no thread of its own.
-            _consume(wakeups.QUEUE, stop, pool="solo")
+            _consume([wakeups.QUEUE], stop, pool="solo")
             logger.info("worker is ready with %d slots", slots)
             status = stop.wait()
             worker.stop_claiming()
@@ -44,17 +46,40 @@ def execute_runs(slots: int) -> None:
 def do_chores() -> None:
     autodiscover_modules("tasks")
     with held(serving("scheduler"), _on_loop):
-        app.conf.beat_schedule = {
-            name: _chore_entry(name, every()) for name, every in chores.intervals.items()
-        }
-        beat = EmbeddedService(app, thread=True, scheduler_cls="celery.beat:Scheduler")
-        beat.start()
+        _start_beat()
         stop, threads = _Stop(), len(chores.intervals) + 2
-        consumer = _consume(chores.QUEUE, stop, pool="threads", concurrency=threads)
+        consumer = _consume([chores.QUEUE], stop, pool="threads", concurrency=threads)
         logger.info("scheduler is ready")
         status = stop.wait()
         consumer.join(_EXIT_SECONDS)
     _exit(status)
+
+
+@asynccontextmanager
+async def in_this_process(slots: int) -> AsyncIterator[None]:
+    """Runs and chores on one Celery worker, for a process that also serves HTTP."""
+    autodiscover_modules("tasks")
+    worker = Worker(slots)
+    wakeups.listeners.append(worker.take_hint)
+    async with worker.running():
+        beat, threads = _start_beat(), len(chores.intervals) + 3
+        consumer = _consume([wakeups.QUEUE, chores.QUEUE], pool="threads", concurrency=threads)
+        try:
+            yield
+        finally:
+            worker.stop_claiming()
+            state.should_stop = 0
+    await asyncio.to_thread(beat.stop)
+    await asyncio.to_thread(consumer.join, _EXIT_SECONDS)
+
+
+def _start_beat() -> Any:
+    app.conf.beat_schedule = {
+        name: _chore_entry(name, every()) for name, every in chores.intervals.items()
+    }
+    beat = EmbeddedService(app, thread=True, scheduler_cls="celery.beat:Scheduler")
+    beat.start()
+    return beat
 
 
 def _chore_entry(name: str, interval: float) -> dict[str, Any]:
@@ -91,12 +116,12 @@ class _Stop:
         return status
 
 
-def _consume(name: str, stop: _Stop, **options: Any) -> threading.Thread:
+def _consume(queues: list[str], stop: _Stop | None = None, **options: Any) -> threading.Thread:
     """Off the main thread, so that stopping never waits for a broker that is away."""
     controller = WorkController(
         app=app,
-        hostname=f"{name}@{socket.gethostname()}",
-        queues=[name],
+        hostname=f"{queues[0]}@{socket.gethostname()}",
+        queues=queues,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,
@@ -107,7 +132,8 @@ def _consume(name: str, stop: _Stop, **options: Any) -> threading.Thread:
         try:
             controller.start()
         finally:
-            stop.statuses.put(1)
+            if stop:
+                stop.statuses.put(1)
 
     consumer = threading.Thread(target=consume, name="celery", daemon=True)
     consumer.start()

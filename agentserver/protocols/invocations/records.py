@@ -1,0 +1,97 @@
+"""Finding, settling and removing invocations, each behind the gate of its session's thread."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from agentserver.core.auth import Caller
+from agentserver.core.encoding import Json
+from agentserver.core.errors import NotFound
+from agentserver.protocols.invocations import results
+from agentserver.protocols.invocations.models import Invocation
+from runs import operations
+from runs.models import CancelAction, Cause, Run, RunStatus
+from threads import access, derived
+from threads.snapshots import Summary
+
+
+def key(user_id: str, invocation_id: str) -> UUID:
+    """Each user has ids of their own, so nobody can take or probe another's."""
+    return UUID(bytes=hashlib.sha256(f"{invocation_id}\0{user_id}".encode()).digest()[:16])
+
+
+def readable(caller: Caller, user_id: str, invocation_id: str) -> Invocation:
+    invocation = Invocation.objects.filter(pk=key(user_id, invocation_id)).first()
+    if invocation is None:
+        raise _not_found(invocation_id)
+    _require(invocation, access.allowed(caller, "read", invocation.thread_id))
+    return invocation
+
+
+def cancel(caller: Caller, user_id: str, invocation_id: str) -> Json:
+    invocation = readable(caller, user_id, invocation_id)
+    _require(invocation, operations.may_cancel(caller, invocation.thread_id))
+    if invocation.run_id and not invocation.result:
+        with suppress(NotFound):  # It ended just now.
+            action = CancelAction.INTERRUPT
+            operations.cancel(caller, invocation.thread_id, [invocation.run_id], action)
+        invocation.result = result_of(invocation.pk)
+    return envelope(invocation, "cancelling")
+
+
+def progress(invocation: Invocation) -> Json:
+    if invocation.result:
+        return envelope(invocation)
+    started = Run.objects.filter(run_id__in=[invocation.run_id], attempt__gt=0).exists()
+    return envelope(invocation, "in_progress" if started else "queued")
+
+
+def envelope(invocation: Invocation, unless_over: str = "queued") -> Json:
+    return {
+        "id": invocation.invocation_id,
+        "status": unless_over,
+        "agent_session_id": invocation.session_id,
+        **(invocation.result or {}),
+    }
+
+
+def result_of(invocation_key: UUID) -> Any:
+    """None while the turn is going. One that went with its thread counts as cancelled."""
+    found = Invocation.objects.filter(pk=invocation_key).values_list("result", flat=True)
+    return next(iter(found), results.CANCELLED)
+
+
+def settle(run: Run, status: str, summary: Summary | None, **_: Any) -> None:
+    if derived.is_derived(run.thread_id):
+        result = _result(run, status, summary)
+        Invocation.objects.filter(run_id=run.pk).update(result=result, ended_at=Now())
+
+
+def delete_with_threads(thread_ids: Sequence[UUID], **_: Any) -> None:
+    if sessions := list(filter(derived.is_derived, thread_ids)):
+        Invocation.objects.filter(thread_id__in=sessions).delete()
+
+
+def _result(run: Run, status: str, summary: Summary | None) -> Json:
+    if status == RunStatus.SUCCESS and isinstance(summary, results.Answered):
+        return summary.result
+    if status in (RunStatus.SUCCESS, RunStatus.ERROR, RunStatus.TIMEOUT):
+        return results.INTERNAL_ERROR
+    return results.STEERED if run.cancel_reason == Cause.STRATEGY else results.CANCELLED
+
+
+def _require(invocation: Invocation, allowed: Q) -> None:
+    try:
+        if allowed:
+            access.find(invocation.thread_id, allowed)
+    except NotFound:
+        raise _not_found(invocation.invocation_id) from None
+
+
+def _not_found(invocation_id: str) -> NotFound:
+    return NotFound(f"Invocation {invocation_id} not found.")

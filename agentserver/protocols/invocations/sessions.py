@@ -1,0 +1,114 @@
+"""Accepting a turn into its session, or recording why it was refused."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.db import IntegrityError, transaction
+
+from agentserver.core import db, runconfig
+from agentserver.core.auth import Caller
+from agentserver.core.encoding import Json
+from agentserver.core.errors import Conflict, NotFound
+from agentserver.core.serializers import validated
+from agentserver.protocols.invocations import driver, records, results
+from agentserver.protocols.invocations.models import Invocation
+from runs import admission
+from runs.models import Run, RunStatus, Strategy
+from runs.serializers import RunCreate
+from threads import access
+from threads.models import Thread
+
+_MOST_WAITING = 9
+
+
+@dataclass(frozen=True)
+class Turn:
+    assistant_id: str
+    thread_id: UUID
+    input: Json
+    """As nodes see it in `invocation_context.input`."""
+    config: Json
+    previous_invocation_id: str | None
+    steers: bool
+
+
+def begin(caller: Caller, turn: Turn) -> tuple[Invocation, Run | None]:
+    """There is no run if the turn was refused; the invocation's result then says why."""
+    try:
+        with transaction.atomic():
+            return _begin(caller, turn, _locked(turn.thread_id))
+    except IntegrityError:
+        raise Conflict(f"Invocation {turn.input['invocation_id']} already exists.") from None
+    except NotFound as error:
+        if str(turn.thread_id) in str(error):
+            raise NotFound(f"Session {turn.input['session_id']} not found.") from None
+        raise
+
+
+def _locked(thread_id: UUID) -> Thread | None:
+    if thread := access.try_lock(thread_id):
+        return thread
+    # A session's first turns have no row to queue on.
+    db.execute("SELECT pg_advisory_xact_lock(%(key)s)", {"key": thread_id.int % 2**62})
+    return access.try_lock(thread_id)
+
+
+def _begin(caller: Caller, turn: Turn, thread: Thread | None) -> tuple[Invocation, Run | None]:
+    waiting = _waiting(thread) if thread and thread.unfinished_runs and turn.steers else []
+    if thread and (refusal := _refusal(turn, thread, waiting)):
+        access.readable(caller, thread.pk)
+        return _record(turn, result=refusal, created_at=thread.now, ended_at=thread.now), None
+    run = _admit(caller, turn, thread, waiting)
+    return _record(turn, run_id=run.pk, created_at=run.created_at), run
+
+
+def _waiting(thread: Thread) -> list[object]:
+    """The messages of turns that will be superseded before they begin."""
+    queued = thread.runs.filter(status=RunStatus.PENDING, attempt=0).only("kwargs", "private")
+    inputs = [run.kwargs["input"] for run in queued if run.private.get("driver") == driver.NAME]
+    return [text for each in inputs for text in (*each["waiting"], each["turn"]["message"])]
+
+
+def _refusal(turn: Turn, thread: Thread, waiting: list[object]) -> Json | None:
+    expected = turn.previous_invocation_id
+    if expected and (latest := _latest_accepted(thread)) and latest != expected:
+        problem = "previous_invocation_id is not the session's latest invocation."
+        return results.failed("conversation_precondition_failed", problem)
+    if thread.unfinished_runs and not turn.steers:
+        return results.failed("conversation_locked", "The session has a turn in progress.")
+    if len(waiting) >= _MOST_WAITING:
+        return results.failed("steering_queue_full", f"{_MOST_WAITING} turns are already waiting.")
+    return None
+
+
+def _latest_accepted(thread: Thread) -> str | None:
+    accepted = Invocation.objects.filter(thread_id=thread.pk, run_id__isnull=False)
+    return accepted.order_by("-created_at").values_list("invocation_id", flat=True).first()
+
+
+def _admit(caller: Caller, turn: Turn, thread: Thread | None, waiting: list[object]) -> Run:
+    config = dict(turn.config)
+    # A hook's values often come from headers, so they are kept from whoever can read the run.
+    private = runconfig.own_values(config.pop("configurable", {}))
+    options = {
+        "assistant_id": turn.assistant_id,
+        "input": {
+            "turn": turn.input,
+            "waiting": waiting,
+            "first": thread is None,
+            "steered": bool(thread and thread.unfinished_runs),
+        },
+        "config": config,
+        "metadata": {"agent_session_id": turn.input["session_id"]},
+        "multitask_strategy": Strategy.INTERRUPT if turn.steers else Strategy.REJECT,
+        "if_not_exists": "reject" if thread else "create",
+        "durability": "sync",
+    }
+    origin = admission.Origin(private_configurable=private, driver=driver.NAME, derived_thread=True)
+    return admission.admit(caller, turn.thread_id, validated(RunCreate, options), origin)
+
+
+def _record(turn: Turn, **fields: object) -> Invocation:
+    names = {name: turn.input[name] for name in ("invocation_id", "session_id", "user_id")}
+    key = records.key(names["user_id"], names["invocation_id"])
+    return Invocation.objects.create(key=key, thread_id=turn.thread_id, **names, **fields)

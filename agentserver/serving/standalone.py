@@ -1,0 +1,105 @@
+"""A whole deployment inside a script's process. Django is set up here, so imports come late."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import django
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connections
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.func import entrypoint
+from langgraph.pregel import Pregel
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from agentserver.core import env
+from agentserver.embedded import EmbeddedServices
+from agentserver.embedded.devserver import DATABASE_VARIABLES, GRACE_PERIOD, REDIS_VARIABLES
+from agentserver.protocols.invocations.hooks import Hooks
+
+_DEFAULT_GRACE_SECONDS = 30
+# Sessions are derived from the graph's name, so it must never change.
+_CONFIG = {"graphs": {"agent": f"{__name__}:graph"}, "invocations": {"host": f"{__name__}:host"}}
+
+graph: Pregel
+host: Hooks
+
+
+@asynccontextmanager
+async def running(hosted: Hooks, grace_seconds: float | None) -> AsyncIterator[ASGIApp]:
+    """Services, migrations and a worker. Gives the application that answers requests."""
+    global graph, host
+    if settings.configured:
+        raise RuntimeError("Django is already set up: a process can host only one server, once.")
+    graph, host = _as_graph(hosted.graph), hosted
+    with ExitStack() as stack:
+        stack.enter_context(_configured(grace_seconds))
+        await asyncio.to_thread(_prepare, stack)
+
+        from agentserver.serving import front, process, workers
+
+        async with process.serving("api"), workers.in_this_process(settings.N_JOBS_PER_WORKER):
+            yield front.application
+
+
+def install_reactor() -> None:
+    """Left alone, Daphne would make a loop of its own, where the script's clients do not work."""
+    from twisted.internet import asyncioreactor
+
+    if "twisted.internet.reactor" in sys.modules:
+        raise RuntimeError("Twisted is already set up: a process can host only one server, once.")
+    asyncioreactor.install(asyncio.get_running_loop())
+
+
+def listening(
+    app: ASGIApp, state: Mapping[str, Any], address: str, port: int
+) -> AbstractAsyncContextManager[None]:
+    from agentserver.serving import daphne
+
+    async def with_state(scope: Scope, receive: Receive, send: Send) -> None:
+        await app({**scope, "state": dict(state)}, receive, send)
+
+    return daphne.listening(with_state, address, port)
+
+
+def _as_graph(runnable: Runnable) -> Pregel:
+    if isinstance(runnable, Pregel):
+        return runnable
+
+    async def agent(given: Any, config: RunnableConfig) -> Any:
+        return await runnable.ainvoke(given, config)
+
+    return entrypoint()(agent)
+
+
+@contextmanager
+def _configured(grace_seconds: float | None) -> Iterator[None]:
+    os.environ.setdefault(GRACE_PERIOD, str(_DEFAULT_GRACE_SECONDS))
+    if grace_seconds is not None:
+        os.environ[GRACE_PERIOD] = str(grace_seconds)
+    with TemporaryDirectory() as directory:
+        path = Path(directory, "langgraph.json")
+        path.write_text(json.dumps(_CONFIG))
+        os.environ["AGENTSERVER_CONFIG"] = str(path)
+        os.environ["DJANGO_SETTINGS_MODULE"] = "agentserver.settings"
+        yield
+
+
+def _prepare(stack: ExitStack) -> None:
+    services = EmbeddedServices(
+        env.text("AGENTSERVER_STATE_ROOT", ".agentserver"),
+        postgres=not any(map(env.text, DATABASE_VARIABLES)),
+        valkey=not any(map(env.text, REDIS_VARIABLES)),
+    )
+    if services.by_variable:
+        os.environ.update(stack.enter_context(services).environ)
+    django.setup(set_prefix=False)
+    call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    connections.close_all()
