@@ -1,0 +1,81 @@
+# POSTGRES_PASSWORD=... PROJECT=path/to/project docker compose up --build
+name: agentserver
+
+x-agentserver: &agentserver
+  build:
+    context: .
+    args:
+      PROJECT: ${PROJECT:-examples/agent}
+  env_file:
+    - path: ${PROJECT:-examples/agent}/.env
+      required: false
+  environment:
+    DATABASE_URI: postgresql://agentserver:${POSTGRES_PASSWORD:?choose one, in letters and digits}@postgres/agentserver
+    REDIS_URI: redis://redis/0
+  init: true
+  restart: unless-stopped
+  depends_on:
+    migrate:
+      condition: service_completed_successfully
+    redis:
+      condition: service_healthy
+
+x-check: &check
+  interval: 15s
+  timeout: 10s
+  start_period: 60s
+
+services:
+  migrate:
+    <<: *agentserver
+    command: [migrate]
+    restart: "no"
+    depends_on:
+      postgres:
+        condition: service_healthy
+
+  api:
+    <<: *agentserver
+    command: [api, --host, 0.0.0.0]
+    ports: ["127.0.0.1:2024:2024"]
+    stop_grace_period: 15s
+    healthcheck:
+      <<: *check
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:2024/ok')"]
+
+  worker:
+    <<: *agentserver
+    command: [worker, --pulse-file, /tmp/pulse]
+    stop_grace_period: 200s # Longer than BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS.
+    healthcheck: &pulse
+      <<: *check
+      test: [CMD-SHELL, "find /tmp/pulse -mmin -1 | grep -q ."]
+
+  scheduler:
+    <<: *agentserver
+    command: [scheduler, --pulse-file, /tmp/pulse]
+    healthcheck: *pulse
+
+  postgres:
+    image: pgvector/pgvector:pg18
+    environment:
+      POSTGRES_USER: agentserver
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+    volumes: ["postgres:/var/lib/postgresql"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, agentserver]
+      interval: 2s
+      retries: 30
+
+  redis:
+    image: valkey/valkey:8
+    command: [valkey-server, --save, ""] # Nothing in it needs to survive.
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, valkey-cli, ping]
+      interval: 2s
+      retries: 30
+
+volumes:
+  postgres:
