@@ -1,6 +1,7 @@
 """The `agentserver` command: Django's own, with the project chosen before settings load."""
 
 import argparse
+import gc
 import os
 import sys
 
@@ -10,6 +11,8 @@ from agentserver.core.env import ConfigError
 
 
 def main() -> None:
+    # At Python's default of 700, collecting takes a good part of start-up and of each run.
+    gc.set_threshold(50_000)
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--config")
     options, arguments = parser.parse_known_args()

@@ -38,7 +38,8 @@ _services = None
 
 def clean_environ():
     """The environment for a child process: this checkout importable, and no service named."""
-    return _ENVIRON | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
+    python = {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": ""}
+    return _ENVIRON | python
 
 
 def scratch_dir():
