@@ -3,6 +3,8 @@ from django.urls import include, path
 
 from agentserver.serving import meta
 
+admin.autodiscover()
+
 urlpatterns = [
     path("", include("crons.urls")),
     path("", include("runs.urls")),

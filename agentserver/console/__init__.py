@@ -1,0 +1,1 @@
+"""The admin: what staff see, audit and do."""

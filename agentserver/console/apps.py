@@ -1,0 +1,20 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+from django.contrib.admin import apps as admin_apps
+from django.db.models.signals import post_migrate
+
+
+class ConsoleConfig(AppConfig):
+    name = "agentserver.console"
+    default = True
+
+    def ready(self) -> None:
+        post_migrate.connect(import_module("agentserver.console.groups").grant)
+
+
+class SiteConfig(admin_apps.SimpleAdminConfig):
+    """Django's admin. Its pages are imported with the URLs, so workers start without them."""
+
+    default = False
+    default_site = "agentserver.console.site.ConsoleSite"

@@ -1,0 +1,82 @@
+"""The sidebar."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpRequest
+from django.urls import NoReverseMatch, reverse
+
+# Each entry is a label, the name of a URL, and the permission that shows it.
+_SECTIONS = {
+    "": [
+        ("Dashboard", "index", "runs.view_run"),
+        ("Approval inbox", "inbox", "threads.view_thread"),
+    ],
+    "Activity": [
+        ("Threads", "threads_thread_changelist", "threads.view_thread"),
+        ("Runs", "runs_run_changelist", "runs.view_run"),
+        ("Crons", "crons_cron_changelist", "crons.view_cron"),
+        ("Webhooks", "webhooks_delivery_changelist", "webhooks.view_delivery"),
+        ("Feedback", "feedback_feedback_changelist", "feedback.view_feedback"),
+        ("Workers", "runs_workerprocess_changelist", "runs.view_workerprocess"),
+    ],
+    "Audit": [
+        ("Interrupted runs", "interruptions", "runs.view_transition"),
+        ("Audit trail", "runs_transition_changelist", "runs.view_transition"),
+        ("Staff actions", "console_staffaction_changelist", "console.view_staffaction"),
+    ],
+    "Build": [
+        ("Assistants", "assistants_assistant_changelist", "assistants.view_assistant"),
+        ("Store", "store_storeitem_changelist", "store.view_storeitem"),
+    ],
+    "Access": [
+        ("Staff", "auth_user_changelist", "auth.view_user"),
+        ("Groups", "auth_group_changelist", "auth.view_group"),
+        ("API keys", "core_apikey_changelist", "core.view_apikey"),
+    ],
+}
+
+
+@dataclass
+class Link:
+    label: str
+    url: str
+    current: bool = False
+
+
+@dataclass
+class Section:
+    title: str
+    links: list[Link]
+    folded: bool = False
+
+
+def sections(request: HttpRequest, apps: list[dict[str, Any]]) -> list[Section]:
+    """The named pages, then every other model that the user may see."""
+    found = [Section(title, _links(request, entries)) for title, entries in _SECTIONS.items()]
+    named = [link for section in found for link in section.links]
+    others = [
+        Link(model["name"], model["admin_url"])
+        for app in apps
+        for model in app["models"]
+        if model["admin_url"] not in (None, *(link.url for link in named))
+    ]
+    if here := [link for link in (*named, *others) if request.path.startswith(link.url)]:
+        max(here, key=lambda link: len(link.url)).current = True
+    found.append(Section("Tables", others, folded=not any(link.current for link in others)))
+    return [section for section in found if section.links]
+
+
+def _links(request: HttpRequest, entries: list[tuple[str, str, str]]) -> list[Link]:
+    return [
+        Link(label, url)
+        for label, name, permission in entries
+        if request.user.has_perm(permission) and (url := _url(name))
+    ]
+
+
+def _url(name: str) -> str | None:
+    try:
+        return reverse(f"admin:{name}")
+    except NoReverseMatch:
+        return None

@@ -1,0 +1,59 @@
+"""The admin site, with room for pages that are not a model's."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+
+from agentserver.console import navigation
+
+View = Callable[..., Any]
+
+_pages: list[tuple[str, str, View]] = []
+
+
+def page(route: str, name: str, permission: str) -> Callable[[View], View]:
+    """Serve a view as `admin:<name>` to staff who hold `permission`. Import it from an admin.py."""
+
+    def declare(view: View) -> View:
+        @wraps(view)
+        def guarded(request: HttpRequest, **arguments: Any) -> Any:
+            require(request, permission)
+            return view(request, **arguments)
+
+        _pages.append((route, name, guarded))
+        return view
+
+    return declare
+
+
+def require(request: HttpRequest, permission: str) -> None:
+    if not request.user.has_perm(permission):
+        raise PermissionDenied(f"This needs the permission {permission}.")
+
+
+def render(
+    request: HttpRequest, template: str, title: str, *, status: int = 200, **context: Any
+) -> HttpResponse:
+    context = {**admin.site.each_context(request), "title": title, **context}
+    return TemplateResponse(request, template, context, status=status)
+
+
+class ConsoleSite(admin.AdminSite):
+    site_header = site_title = "Agent Server"
+    site_url = None
+
+    def get_urls(self) -> list[Any]:
+        pages: list[URLPattern] = [
+            path(route, self.admin_view(view), name=name) for route, name, view in _pages
+        ]
+        return [*pages, *super().get_urls()]
+
+    def each_context(self, request: HttpRequest) -> dict[str, Any]:
+        context = super().each_context(request)
+        return {**context, "navigation": navigation.sections(request, context["available_apps"])}

@@ -1,0 +1,104 @@
+"""One deployment and one headless Chromium for every browser test."""
+
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
+from playwright.sync_api import expect, sync_playwright
+
+from tests.harness import Deployment
+
+CONFIG = Path(__file__).parent / "app/langgraph.json"
+PASSWORD = "only for these tests"
+STAFF = {"admin": None, "olivia": "Operator", "omar": "Operator", "audrey": "Auditor"}
+PATIENCE_MS = 60_000
+FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
+
+
+@pytest.fixture(scope="session")
+def deployment():
+    with Deployment(CONFIG) as deployment:
+        for name, group in STAFF.items():
+            add_staff(deployment, name, group)
+        deployment.start()
+        yield deployment
+
+
+def add_staff(deployment, name, group):
+    deployment.sql(
+        """INSERT INTO auth_user (username, password, is_superuser, is_staff, is_active,
+                                  first_name, last_name, email, date_joined)
+           VALUES (%s, %s, %s, true, true, '', '', '', now())""",
+        [name, PBKDF2PasswordHasher().encode(PASSWORD, "salt", iterations=1), group is None],
+    )
+    deployment.sql(
+        """INSERT INTO auth_user_groups (user_id, group_id)
+           SELECT u.id, g.id FROM auth_user u, auth_group g WHERE username = %s AND g.name = %s""",
+        [name, group],
+    )
+
+
+@pytest.fixture
+def url(deployment):
+    return deployment.url
+
+
+# Playwright keeps an event loop running on this thread, which Django's ORM and asyncio.run refuse.
+# So the browser lasts for one module, and tests here reach the database by `deployment.sql`.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "The browser tests need Chromium on PATH."
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture(scope="session")
+def cookies():
+    return {}
+
+
+@pytest.fixture
+def sign_in(browser, deployment, cookies):
+    """Gives a page on the dashboard. Script errors and requests to other hosts fail the test."""
+    faults = []
+
+    def note_if_foreign(request):
+        if not request.url.startswith((deployment.url, "data:", "blob:")):
+            faults.append(request.url)
+
+    def signed_in(name):
+        context = browser.new_context(
+            base_url=deployment.url,
+            viewport={"width": 1280, "height": 800},
+            storage_state=cookies.get(name),
+        )
+        stack.callback(context.close)
+        context.set_default_timeout(PATIENCE_MS)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("request", note_if_foreign)
+        page.goto("/admin/")
+        if name not in cookies:
+            page.get_by_label("Username").fill(name)
+            page.get_by_label("Password").fill(PASSWORD)
+            page.get_by_role("button", name="Log in").click()
+            page.wait_for_url("/admin/")
+            cookies[name] = context.storage_state()
+        return page
+
+    with ExitStack() as stack:
+        yield signed_in
+    assert not faults
+
+
+@pytest.fixture
+def page(sign_in):
+    """Signed in as a superuser."""
+    return sign_in("admin")
