@@ -8,3 +8,4 @@ class WiringConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("agentserver.celery")
+        import_module("agentserver.protocols.events.driver")

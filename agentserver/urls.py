@@ -13,6 +13,7 @@ urlpatterns = [
     path("", include("agentserver.protocols.invocations.urls")),
     path("", include("assistants.urls")),
     path("", include("agentserver.store.urls")),
+    path("", include("agentserver.protocols.urls")),
     path("", include(meta.urlpatterns)),
     path("admin/", admin.site.urls),
 ]

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from agentserver.core.events.entries import Event
+from agentserver.core.events.entries import PRIVATE, Event
 from runs.streams.following import Batches
 
 _CONTROL = {b"metadata", b"error", b"gap", b"feedback"}
@@ -12,8 +12,8 @@ _CONTROL = {b"metadata", b"error", b"gap", b"feedback"}
 async def frames(batches: Batches) -> AsyncGenerator[bytes, None]:
     async with aclosing(batches):
         async for batch in batches:
-            if batch:
-                yield b"".join(map(_frame, batch))
+            if shown := [_frame(event) for event in batch if not event.name.startswith(PRIVATE)]:
+                yield b"".join(shown)
 
 
 def of_run_modes(batches: Batches, modes: list[str]) -> Batches:

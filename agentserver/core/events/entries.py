@@ -16,6 +16,9 @@ from agentserver.core import redis
 UNKNOWN_NUMBER = 2**31 - 1
 """Stands for the last number of an attempt that is under way or that crashed."""
 
+PRIVATE = b"~"
+"""Begins the name of an event that is for another protocol, and not for run or thread streams."""
+
 
 class EventId(NamedTuple):
     epoch: int

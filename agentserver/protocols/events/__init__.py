@@ -1,0 +1,1 @@
+"""The thread-centred protocol: commands go in, and numbered events come out."""

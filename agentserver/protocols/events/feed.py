@@ -1,0 +1,155 @@
+"""A thread's log as numbered events. Each logged event gives one at most, the same to everyone."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+import orjson
+from django.conf import settings
+from django.utils import timezone
+
+from agentserver.core import db
+from agentserver.core.auth import Caller
+from agentserver.core.encoding import Json, loads
+from agentserver.core.events.closing import Closing
+from agentserver.core.events.entries import Event, EventId
+from agentserver.protocols.events import wire
+from agentserver.protocols.events.errors import Refusal
+from agentserver.protocols.events.wire import Numbered, Topic
+from runs.models import Run, RunStatus
+from runs.streams import following
+from runs.streams.hub import watching
+from threads import access
+from threads.models import Thread, ThreadStatus
+
+Item = Numbered | Refusal
+
+_LIFECYCLE = Topic("lifecycle", (), "lifecycle")
+_VALUES = Topic("values", (), "values")
+_GAP = "Some events are no longer held. Read the thread's state to catch up."
+
+
+def readable_if_there(caller: Caller, thread_id: UUID) -> Thread | None:
+    """Clients choose a thread's id, and may listen before their first run creates it."""
+    allowed = access.allowed(caller, "read", thread_id)
+    exists = Thread.with_discarded.filter(pk=thread_id).exists()
+    return access.find(thread_id, allowed) if exists else None
+
+
+async def batches(
+    caller: Caller, thread_id: UUID, thread: Thread | None, since: int
+) -> AsyncGenerator[list[Item], None]:
+    """`thread` is what `readable_if_there` gave. Ends if the thread is deleted."""
+    thread = thread or await _once_created(caller, thread_id)
+    reading = _Reading(thread_id, since)
+    async with aclosing(await db.run(following.thread_resumed, thread, "-")) as logged:
+        async for batch in logged:
+            yield [item for event in batch for item in await reading.items(event)]
+
+
+def ending(run: Run | None, *, paused: bool = False) -> Json:
+    """The lifecycle event that closes a run. A rolled-back run is gone."""
+    if run and run.error:
+        return {"event": "failed", "error": run.error["message"] or run.error["error"]}
+    if run is None or paused or run.status == RunStatus.INTERRUPTED or _left_waiting(run):
+        return {"event": "interrupted"}
+    return {"event": "completed"}
+
+
+def _left_waiting(run: Run) -> bool:
+    thread = run.thread
+    waiting = thread.resting_status == ThreadStatus.INTERRUPTED
+    return waiting and thread.checkpoint_id == run.checkpoint_id
+
+
+async def _once_created(caller: Caller, thread_id: UUID) -> Thread:
+    async with watching(thread_id) as watch:
+        while True:
+            await watch.woken()
+            if thread := await db.run(db.patiently, readable_if_there, caller, thread_id):
+                return thread
+
+
+class _Reading:
+    def __init__(self, thread_id: UUID, since: int) -> None:
+        self._thread_id = thread_id
+        self._position = since
+        """The last seq that the client has had, or 0."""
+        self._after_gap = self._paused = False
+        self._requests: list[Numbered] = []
+
+    async def items(self, event: Event) -> list[Item]:
+        if event.id is None:
+            self._after_gap = True
+            return []
+        seq = wire.seq_of(event.id)
+        missed = self._after_gap and await self._missed_before(event.id)
+        self._after_gap = False
+        found = [each for each in await self._numbered(seq, event) if each.seq > self._position]
+        if found:
+            self._position = found[-1].seq
+        return [Refusal("unknown_error", _GAP), *found] if missed else [*found]
+
+    async def _numbered(self, seq: int, event: Event) -> list[Numbered]:
+        if topic := wire.topic_of(event.name):
+            if topic.method != "input.requested":
+                return [Numbered(seq, topic, event.data)]
+            # Held until the run's end is committed, so that an instant answer finds it waiting.
+            self._requests.append(Numbered(seq, topic, event.data))
+        elif event.name == wire.PAUSED:
+            self._paused = True
+        elif event.name == b"values":
+            return [Numbered(seq, _VALUES, wire.params((), self._state(event.data)))]
+        elif event.name == b"metadata":
+            return await self._boundary(seq, loads(event.data))
+        return []
+
+    def _state(self, encoded: bytes) -> Any:
+        if b'"__interrupt__":' in encoded and isinstance(values := loads(encoded), dict):
+            self._paused |= values.pop("__interrupt__", None) is not None
+            return values
+        return orjson.Fragment(encoded)
+
+    async def _boundary(self, seq: int, metadata: Json) -> list[Numbered]:
+        requests, paused, run_id = self._requests, self._paused, metadata["run_id"]
+        self._requests, self._paused = [], False
+        if seq <= self._position:
+            return []
+        run = await db.run(db.patiently, _run, run_id)
+        if metadata.get("status") != "run_done":
+            requests, data = [], {"event": "running"}
+        elif not self._position and _long_over(run):
+            return []  # Its events have expired, and a lone ending would pass for the next run's.
+        else:
+            data = ending(run, paused=paused)
+        named = {**data, "graph_name": run.graph_id} if run else data
+        return [*requests, Numbered(seq, _LIFECYCLE, wire.params((), named), run_id)]
+
+    async def _missed_before(self, found: EventId) -> bool:
+        """Old runs expire all the time. That is a gap only if the client was still to see them."""
+        if not self._position or wire.seq_of(found) <= self._position + 1:
+            return False
+        if found.number > 1:
+            return True
+        return await db.run(db.patiently, _last_seq_before, self._thread_id, found) > self._position
+
+
+def _run(run_id: str) -> Run | None:
+    own = ("graph_id", "status", "error", "checkpoint_id", "ended_at")
+    runs = Run.objects.select_related("thread").filter(pk=run_id)
+    return runs.only(*own, "thread__resting_status", "thread__checkpoint_id").first()
+
+
+def _long_over(run: Run | None) -> bool:
+    replay = timedelta(seconds=settings.RESUMABLE_STREAM_TTL_SECONDS)
+    return bool(run and run.ended_at and run.ended_at + replay < timezone.now())
+
+
+def _last_seq_before(thread_id: UUID, found: EventId) -> int:
+    earlier = Run.objects.filter(thread=thread_id, first_epoch__lt=found.epoch)
+    last = earlier.order_by("-first_epoch").values_list("log_closing", flat=True)[:1]
+    if not last:
+        return 0
+    return wire.seq_of(Closing.of(last[0]).entry(thread_id).last if last[0] else found)

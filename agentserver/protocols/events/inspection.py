@@ -1,0 +1,112 @@
+"""The commands that only read. Each is given a thread that the caller may see."""
+
+from contextlib import suppress
+
+from django.conf import settings
+from langgraph.types import StateSnapshot
+from rest_framework import serializers
+
+from agentserver.core import bridge, redis
+from agentserver.core.auth import Caller
+from agentserver.core.encoding import Json, loads
+from agentserver.core.events import reader
+from agentserver.core.events.entries import EventId
+from agentserver.core.serializers import Id, Options, Text, validated
+from agentserver.protocols.events import feed, wire
+from agentserver.protocols.events.errors import Refusal
+from agentserver.protocols.events.wire import Namespace
+from runs.models import Run
+from threads import state
+from threads.models import Thread
+
+
+class _TreeQuery(Options):
+    run_id = Id(required=False)
+
+
+class _StateQuery(Options):
+    namespace = serializers.ListField(child=Text(), default=list)
+    keys = serializers.ListField(child=Text(), required=False)
+    limit = serializers.IntegerField(min_value=1, max_value=settings.MAX_PAGE_SIZE, default=10)
+    before = Id(required=False)
+
+
+class _ForkPoint(Options):
+    checkpoint_id = Id()
+
+
+def tree(caller: Caller, thread: Thread, params: Json) -> Json:
+    runs = thread.runs.defer("kwargs", "private").order_by("-created_at")
+    if run_id := validated(_TreeQuery, params).get("run_id"):
+        runs = runs.filter(pk=run_id)
+    if not (run := runs.first()):
+        raise Refusal("no_such_run", "The thread has no such run.")
+    status = feed.ending(run)["event"] if run.finished else "running"
+    nodes: dict[Namespace, Json] = {(): _node((), run.graph_id, status)}
+    for namespace, data in bridge.call(_subgraph_lifecycles(run)):
+        if namespace not in nodes:
+            nodes[namespace] = _node(namespace, data.get("graph_name", ""), "started")
+            nodes.get(namespace[:-1], nodes[()])["children"].append(nodes[namespace])
+        nodes[namespace]["status"] = data["event"]
+    return {"tree": nodes[()]}
+
+
+def state_of(caller: Caller, thread: Thread, params: Json) -> Json:
+    query = validated(_StateQuery, params)
+    snapshot = state.read(thread, caller.user, _address(query))
+    values = snapshot.values
+    if "keys" in query and isinstance(values, dict):
+        values = {key: values[key] for key in query["keys"] if key in values}
+    if snapshot.created_at:
+        where = {"id": _id(snapshot), "ns": _address(query)["checkpoint_ns"]}
+        return {"values": values, "checkpoint": where}
+    if query["namespace"]:
+        raise Refusal("no_such_namespace", "The thread has no state in that namespace.")
+    return {"values": values}
+
+
+def checkpoints(caller: Caller, thread: Thread, params: Json) -> Json:
+    query = validated(_StateQuery, params)
+    before = str(query["before"]) if "before" in query else None
+    found = state.history(
+        thread, caller.user, limit=query["limit"], checkpoint=_address(query), before=before
+    )
+    return {"checkpoints": [_summary(snapshot) for snapshot in found]}
+
+
+def require_checkpoint(caller: Caller, thread: Thread, params: Json) -> None:
+    checkpoint_id = str(validated(_ForkPoint, params)["checkpoint_id"])
+    if not state.read(thread, caller.user, {"checkpoint_id": checkpoint_id}).created_at:
+        raise Refusal("no_such_checkpoint", f"The thread has no checkpoint {checkpoint_id}.")
+
+
+def _node(namespace: Namespace, graph_name: str, status: str) -> Json:
+    return {"namespace": namespace, "graph_name": graph_name, "status": status, "children": []}
+
+
+async def _subgraph_lifecycles(run: Run) -> list[tuple[Namespace, Json]]:
+    """As far as the log still holds them."""
+    found: list[tuple[Namespace, Json]] = []
+    if not run.first_epoch:
+        return found
+    with suppress(*redis.REDIS_FAULTS):
+        async for entries in reader.pages(str(run.thread_id), EventId(run.first_epoch, 0)):
+            own = (entry for entry in entries if entry.run_id == str(run.pk))
+            for event in (event for entry in own for event in entry.events()):
+                if (topic := wire.topic_of(event.name)) and topic.method == "lifecycle":
+                    found.append((topic.namespace, loads(event.data)["data"]))
+    return found
+
+
+def _address(query: Json) -> Json:
+    return {"checkpoint_ns": "|".join(query["namespace"])}
+
+
+def _id(snapshot: StateSnapshot) -> str:
+    return snapshot.config["configurable"]["checkpoint_id"]
+
+
+def _summary(snapshot: StateSnapshot) -> Json:
+    metadata = snapshot.metadata or {}
+    step = metadata.get("step")
+    return {"id": _id(snapshot), "timestamp": snapshot.created_at, "step": step, "metadata": metadata}

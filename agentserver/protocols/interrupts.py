@@ -1,0 +1,35 @@
+"""Which of a thread's interrupts still want an answer."""
+
+from typing import Any
+
+from agentserver.core.encoding import Json
+from agentserver.core.errors import Invalid
+from runs.models import UNFINISHED
+from threads.models import Thread
+
+
+def unanswered(thread: Thread) -> list[str]:
+    """An answer counts once its run is admitted. Hold the thread's lock to rely on the result."""
+    waiting = [each["id"] for of_task in thread.interrupts.values() for each in of_task]
+    if not (waiting and thread.unfinished_runs):
+        return waiting
+    for run in thread.runs.filter(status__in=UNFINISHED).only("kwargs", "thread"):
+        resume = (run.kwargs["command"] or {}).get("resume")
+        if not _is_by_id(resume, thread.interrupts):
+            return []  # That run takes a bare answer or new input, and either ends the wait.
+        waiting = [interrupt_id for interrupt_id in waiting if interrupt_id not in resume]
+    return waiting
+
+
+def addressed(answer: Any, waiting: list[str]) -> Json:
+    """An answer by interrupt id, whether it came that way or bare."""
+    if isinstance(answer, dict) and answer and answer.keys() <= set(waiting):
+        return answer
+    if len(waiting) > 1:
+        raise Invalid(f"Several interrupts are waiting. Answer by id: {', '.join(waiting)}.")
+    return dict.fromkeys(waiting, answer)
+
+
+def _is_by_id(resume: Any, interrupts: Json) -> bool:
+    known = {each["id"] for of_task in interrupts.values() for each in of_task}
+    return isinstance(resume, dict) and not known.isdisjoint(resume)
