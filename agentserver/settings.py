@@ -40,6 +40,10 @@ if PUBLIC_URL and not PUBLIC_URL.startswith(("http://", "https://")):
 TRUST_USER_HEADER = env.flag("AGENTSERVER_TRUST_USER_HEADER")
 INVOCATIONS_SESSION_ID = env.text("FOUNDRY_AGENT_SESSION_ID")
 
+# Other protocols
+
+DEFAULT_A2A_ASSISTANT_ID = env.text("DEFAULT_A2A_ASSISTANT_ID")
+
 # Limits
 
 MAX_BODY_BYTES = env.integer("AGENTSERVER_MAX_BODY_BYTES", 50 * 2**20)

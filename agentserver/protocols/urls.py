@@ -1,11 +1,18 @@
 from django.urls import path
 
+from agentserver.protocols.a2a import views as a2a
 from agentserver.protocols.events import sockets
 from agentserver.protocols.events import views as events
+from agentserver.protocols.mcp import views as mcp
 
 urlpatterns = [
     path("threads/<thread_id>/commands", events.Commands.as_view()),
     path("threads/<thread_id>/stream/events", events.Events.as_view()),
+    path("mcp", mcp.Mcp.as_view()),
+    path("mcp/", mcp.Mcp.as_view(schema=None)),
+    path("a2a/<assistant_id>", a2a.Agent.as_view()),
+    path("a2a/<assistant_id>/.well-known/agent-card.json", a2a.AgentCard.as_view()),
+    path(".well-known/agent-card.json", a2a.RootCard.as_view()),
 ]
 
 websocket_urlpatterns = [

@@ -82,7 +82,9 @@ def _respond(context: Context, params: Json) -> Json:
     answers = {each["interrupt_id"]: each["response"] for each in given}
     thread = _locked(context)
     if unknown := answers.keys() - set(interrupts.unanswered(thread)):
-        raise Refusal("no_such_interrupt", f"Interrupt {min(unknown)} is not waiting for an answer.")
+        raise Refusal(
+            "no_such_interrupt", f"Interrupt {min(unknown)} is not waiting for an answer."
+        )
     command = {"resume": answers, "update": params.get("update"), "goto": params.get("goto")}
     own = {"assistant_id": _assistant_of(thread), "command": command, "input": None}
     return _admit(context, _options({**params, **own}))

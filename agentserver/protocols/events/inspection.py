@@ -109,4 +109,9 @@ def _id(snapshot: StateSnapshot) -> str:
 def _summary(snapshot: StateSnapshot) -> Json:
     metadata = snapshot.metadata or {}
     step = metadata.get("step")
-    return {"id": _id(snapshot), "timestamp": snapshot.created_at, "step": step, "metadata": metadata}
+    return {
+        "id": _id(snapshot),
+        "timestamp": snapshot.created_at,
+        "step": step,
+        "metadata": metadata,
+    }

@@ -107,7 +107,9 @@ class Translator:
     def _send_message_event(self, namespace: Namespace, node: Any, call: str, event: Json) -> None:
         """Calls may interleave. One SDK tells them apart by `run_id`, the other by `message_id`."""
         if event["event"] == "message-start":
-            self._message_ids[call] = message_id = event.get("id") or event.get("message_id") or call
+            self._message_ids[call] = message_id = (
+                event.get("id") or event.get("message_id") or call
+            )
             metadata = {**(event.get("metadata") or {}), "langgraph_node": node}
             event = {**event, "id": message_id, "metadata": metadata}
         ids = {"run_id": call, "message_id": self._message_ids.get(call)}

@@ -1,0 +1,99 @@
+"""What clients send, in either version of the protocol."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+from agentserver.core.encoding import Json, dumps
+from agentserver.core.serializers import Id, Object, Options, Text
+
+MESSAGE_ID = "a2a_message_id"
+"""In a message's `response_metadata`. As its own id, a reused one would overwrite an old turn."""
+
+
+class _Part(Object):
+    """Gives {"data": ...}, or a LangChain content block."""
+
+    def to_internal_value(self, data: Any) -> Json:
+        match part := super().to_internal_value(data):
+            case {"text": str(text)}:
+                return {"type": "text", "text": text}
+            case {"data": value}:
+                return {"data": value}
+            case {"url": str(url)} | {"file": {"uri": str(url)}}:
+                return _file(part, url=url)
+            case {"raw": str(content)} | {"file": {"bytes": str(content)}}:
+                return _file(part, base64=content)
+        raise serializers.ValidationError("Must be a text, data or file part.")
+
+
+class _Message(Options):
+    messageId = Text()
+    role = serializers.ChoiceField(["user", "ROLE_USER"])
+    parts = serializers.ListField(child=_Part(), min_length=1)
+    contextId = Id(required=False)
+    taskId = Text(required=False, allow_blank=True)
+
+
+class _History(Options):
+    historyLength = serializers.IntegerField(min_value=0, required=False)
+
+
+class _Configuration(_History):
+    blocking = serializers.BooleanField(default=True)
+    returnImmediately = serializers.BooleanField(default=False)
+    pushNotificationConfig = Object(required=False)
+    taskPushNotificationConfig = Object(required=False)
+
+
+class Send(Options):
+    message = _Message()
+    configuration = _Configuration(default=dict)
+    metadata = Object(default=dict)
+
+
+class AboutTask(_History):
+    id = Text()
+
+
+def as_input(message: Json) -> Json:
+    """Data parts that are objects set other keys of the state. All else is the user's turn."""
+    state: Json = {}
+    blocks = []
+    for part in message["parts"]:
+        if isinstance(part.get("data"), dict):
+            state |= part["data"]
+        else:
+            blocks.append(_as_text(part["data"]) if "data" in part else part)
+    if not blocks:
+        return state
+    turn = {"role": "user", "content": _content(blocks)}
+    return {
+        **state,
+        "messages": [{**turn, "response_metadata": {MESSAGE_ID: message["messageId"]}}],
+    }
+
+
+def as_answer(message: Json) -> Any:
+    """The first data part, or else the text."""
+    data = [part["data"] for part in message["parts"] if "data" in part]
+    return data[0] if data else _content(message["parts"])
+
+
+def _content(blocks: list[Json]) -> str | list[Json]:
+    only_text = all(block["type"] == "text" for block in blocks)
+    return "\n".join(block["text"] for block in blocks) if only_text else blocks
+
+
+def _as_text(value: Any) -> Json:
+    return {"type": "text", "text": dumps(value).decode()}
+
+
+def _file(part: Json, **source: str) -> Json:
+    described = part["file"] if isinstance(part.get("file"), dict) else part
+    mime_type = str(
+        described.get("mimeType") or described.get("mediaType") or "application/octet-stream"
+    )
+    kind = mime_type.partition("/")[0]
+    block_type = kind if kind in ("image", "audio", "video") else "file"
+    return {"type": block_type, "mime_type": mime_type, **source}

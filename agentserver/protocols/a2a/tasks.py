@@ -1,0 +1,120 @@
+"""Starting, finding and cancelling tasks. A task has the id of its first run."""
+
+from dataclasses import dataclass
+from uuid import UUID, uuid4
+
+from django.db import transaction
+
+from agentserver.core.auth import Caller
+from agentserver.core.encoding import Json
+from agentserver.core.errors import Invalid, NotFound
+from agentserver.core.serializers import validated
+from agentserver.protocols import conversation, interrupts
+from agentserver.protocols.a2a import requests
+from agentserver.protocols.jsonrpc import RpcError
+from assistants.models import Assistant
+from runs import admission, operations
+from runs.admission import Origin
+from runs.models import CancelAction, Run, RunStatus
+from runs.serializers import RunCreate
+from threads import access
+from threads.models import Thread, ThreadStatus
+
+NOT_FOUND = -32001
+NOT_CANCELABLE = -32002
+NO_PUSH_NOTIFICATIONS = -32003
+UNSUPPORTED = -32004
+NO_EXTENDED_CARD = -32007
+
+_RESUMES = "a2a_task_id"
+CANCELED = "a2a_canceled"
+
+
+@dataclass(frozen=True)
+class Task:
+    id: UUID
+    run: Run
+    """The latest."""
+
+    @property
+    def ids(self) -> Json:
+        return {"taskId": self.id, "contextId": self.run.thread_id}
+
+    def awaits_input(self, thread: Thread) -> bool:
+        """It stops doing so once it is cancelled, or something else has changed the thread."""
+        return (
+            self.run.status == RunStatus.SUCCESS
+            and not self.run.metadata.get(CANCELED)
+            and thread.resting_status == ThreadStatus.INTERRUPTED
+            and thread.checkpoint_id == self.run.checkpoint_id
+            and not thread.runs.filter(created_at__gt=self.run.created_at).exists()
+        )
+
+
+def find(caller: Caller, assistant: Assistant, reference: str) -> Task:
+    try:
+        task_id = UUID(reference)
+        thread_id = Run.objects.values_list("thread", flat=True).get(
+            pk=task_id, assistant_id=assistant.pk
+        )
+        return latest(Task(task_id, operations.readable(caller, thread_id, task_id, result=True)))
+    except (ValueError, Run.DoesNotExist, NotFound):
+        raise not_found(reference) from None
+
+
+def latest(task: Task) -> Task:
+    runs = Run.objects.filter(thread=task.run.thread_id).defer("kwargs", "private")
+    resumed = runs.filter(metadata__contains={_RESUMES: str(task.id)}).order_by("-created_at")
+    if run := resumed.first() or runs.filter(pk=task.id).first():
+        return Task(task.id, run)
+    raise not_found(task.id)
+
+
+def not_found(reference: object) -> RpcError:
+    return RpcError(NOT_FOUND, f"Task {reference} not found.")
+
+
+def send(caller: Caller, assistant: Assistant, given: Json, origin: Origin, mode: str) -> Task:
+    message = given["message"]
+    metadata = {k: v for k, v in given["metadata"].items() if k not in (_RESUMES, CANCELED)}
+    options = {"assistant_id": str(assistant.pk), "metadata": metadata, "stream_mode": mode}
+    if message.get("taskId"):
+        return _resume(caller, find(caller, assistant, message["taskId"]), message, options, origin)
+    _require_messages(caller, assistant)
+    options |= {"input": requests.as_input(message), "if_not_exists": "create"}
+    thread_id = message.get("contextId") or uuid4()
+    run = admission.admit(caller, thread_id, validated(RunCreate, options), origin)
+    return Task(run.pk, run)
+
+
+def _require_messages(caller: Caller, assistant: Assistant) -> None:
+    schema = conversation.input_schema(caller, assistant) or {}
+    if "properties" in schema and "messages" not in schema["properties"]:
+        raise Invalid(f"The graph {assistant.graph_id!r} needs `messages` in its input for A2A.")
+
+
+@transaction.atomic
+def cancel(caller: Caller, task: Task) -> Task:
+    thread_id = task.run.thread_id
+    thread = access.lock(thread_id, operations.may_cancel(caller, thread_id))
+    task = latest(task)
+    if not task.run.finished:
+        operations.cancel(caller, thread_id, [task.run.pk], CancelAction.INTERRUPT)
+    elif task.awaits_input(thread):
+        Run.objects.filter(pk=task.run.pk).update(metadata={**task.run.metadata, CANCELED: True})
+    else:
+        raise RpcError(NOT_CANCELABLE, f"Task {task.id} has ended.")
+    return task
+
+
+@transaction.atomic
+def _resume(caller: Caller, task: Task, message: Json, options: Json, origin: Origin) -> Task:
+    thread = access.lock(task.run.thread_id)
+    if message.get("contextId", thread.pk) != thread.pk:
+        raise Invalid(f"message.contextId: Task {task.id} belongs to another context.")
+    if not latest(task).awaits_input(thread):
+        raise RpcError(UNSUPPORTED, f"Task {task.id} is not waiting for input. Omit its taskId.")
+    if waiting := interrupts.unanswered(thread):  # Otherwise it is at a breakpoint, and goes on.
+        options["command"] = {"resume": interrupts.addressed(requests.as_answer(message), waiting)}
+    options["metadata"][_RESUMES] = str(task.id)
+    return Task(task.id, admission.admit(caller, thread.pk, validated(RunCreate, options), origin))

@@ -1,0 +1,153 @@
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import ClassVar
+
+from django.conf import settings
+from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from rest_framework.request import Request
+
+from agentserver.core.api import ApiView, endpoint, reply
+from agentserver.core.encoding import Json
+from agentserver.core.errors import BadRequest
+from agentserver.core.serializers import Options, Text, validated
+from agentserver.protocols import jsonrpc
+from agentserver.protocols.a2a import dialects, reports, requests, tasks
+from agentserver.protocols.a2a.tasks import Task
+from agentserver.protocols.jsonrpc import Results, RpcError, RpcView
+from assistants import operations as assistants
+from assistants.models import Assistant
+from runs.streams import following, results
+from runs.views import origin_of
+
+_NO_PUSH = "Push notifications are not offered. Stream the task, or poll it."
+
+
+class AgentCard(ApiView):
+    @endpoint(tags=["a2a"], operation_id="a2a_agent_card")
+    def get(self, request: Request, assistant_id: str) -> HttpResponse:
+        """Describe an assistant as an A2A agent."""
+        return reply(_card(self, assistant_id))
+
+
+class CardQuery(Options):
+    assistant_id = Text(required=False, help_text="Defaults to DEFAULT_A2A_ASSISTANT_ID.")
+
+
+class RootCard(ApiView):
+    @endpoint(query=CardQuery, tags=["a2a"], operation_id="a2a_root_agent_card")
+    def get(self, request: Request, query: Json) -> HttpResponse:
+        """Describe the named assistant, or the default one, as an A2A agent."""
+        if not (reference := query.get("assistant_id") or settings.DEFAULT_A2A_ASSISTANT_ID):
+            raise BadRequest("Name an assistant_id in the query, or set DEFAULT_A2A_ASSISTANT_ID.")
+        return reply(_card(self, reference))
+
+
+class Agent(RpcView):
+    malformed_status: ClassVar[int] = 200
+
+    @endpoint(request=OpenApiTypes.OBJECT, tags=["a2a"])
+    def post(self, request: Request, assistant_id: str) -> HttpResponse:
+        """A2A over JSON-RPC, in version 0.3 or 1.0 as the method's name says."""
+        call = self.envelope()
+        if self.call_id is None:
+            raise RpcError(jsonrpc.INVALID_REQUEST, "id: This field is required.")
+        self._is_1_0 = call["method"] in dialects.METHODS_OF_1_0
+        handle = self._handler(dialects.METHODS_OF_1_0.get(call["method"], call["method"]))
+        return handle(assistants.runnable(self.caller, assistant_id), call["params"])
+
+    def _handler(self, method: str) -> Callable[[Assistant, Json], HttpResponse]:
+        handlers = {
+            "message/send": self._send,
+            "message/stream": self._stream,
+            "tasks/get": self._get,
+            "tasks/cancel": self._cancel,
+            "tasks/resubscribe": self._subscribe,
+        }
+        if method in handlers:
+            return handlers[method]
+        if method.startswith("tasks/pushNotificationConfig/"):
+            raise RpcError(tasks.NO_PUSH_NOTIFICATIONS, _NO_PUSH)
+        if method == "agent/getAuthenticatedExtendedCard":
+            raise RpcError(tasks.NO_EXTENDED_CARD, "There is only the one agent card.")
+        if method == "tasks/list":
+            raise RpcError(tasks.UNSUPPORTED, "Tasks cannot be listed. List the thread's runs.")
+        raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"There is no method {method!r}.")
+
+    def _send(self, assistant: Assistant, params: Json) -> HttpResponse:
+        task, wanted = self._start(assistant, params, "updates")
+        if wanted.get("returnImmediately") or not wanted.get("blocking", True):
+            return self.result(self._event(reports.under_way(task)))
+        return self.later(self._events(self._ended(task, wanted.get("historyLength"))))
+
+    def _stream(self, assistant: Assistant, params: Json) -> HttpResponse:
+        return self._follow(self._start(assistant, params, "messages-tuple")[0])
+
+    def _get(self, assistant: Assistant, params: Json) -> HttpResponse:
+        given = validated(requests.AboutTask, params)
+        task = tasks.find(self.caller, assistant, given["id"])
+        shown = reports.shown(task, self.caller.user, given.get("historyLength"))
+        return self.result(self._bare(shown))
+
+    def _cancel(self, assistant: Assistant, params: Json) -> HttpResponse:
+        task = tasks.find(self.caller, assistant, validated(requests.AboutTask, params)["id"])
+        return self.later(self._stopped(tasks.cancel(self.caller, task)))
+
+    def _subscribe(self, assistant: Assistant, params: Json) -> HttpResponse:
+        """A task that has ended is streamed too: the client cannot know that it is late."""
+        given = validated(requests.AboutTask, params)
+        return self._follow(tasks.find(self.caller, assistant, given["id"]))
+
+    def _start(self, assistant: Assistant, params: Json, stream_mode: str) -> tuple[Task, Json]:
+        given = validated(requests.Send, params)
+        if given["configuration"].keys() & {"pushNotificationConfig", "taskPushNotificationConfig"}:
+            raise RpcError(tasks.NO_PUSH_NOTIFICATIONS, _NO_PUSH)
+        origin = origin_of(self, "a2a", assistant.pk, params)
+        task = tasks.send(self.caller, assistant, given, origin, stream_mode)
+        return task, given["configuration"]
+
+    def _follow(self, task: Task) -> HttpResponse:
+        events = following.run_from_start(task.run)
+        return self.streamed(self._events(reports.updates(task, events, self.caller.user)))
+
+    async def _ended(self, task: Task, history_length: int | None) -> Results:
+        yield await reports.once_over(task, self.caller.user, history_length)
+
+    async def _stopped(self, task: Task) -> Results:
+        async for _ in results.once_stopped(task.run.thread_id, task.run.pk):
+            yield self._bare(await reports.once_over(task, self.caller.user))
+
+    async def _events(self, events: Results) -> Results:
+        async with aclosing(events):
+            async for event in events:
+                yield self._event(event)
+
+    def _event(self, event: Json) -> Json:
+        return dialects.wrapped_in_1_0(event) if self._is_1_0 else event
+
+    def _bare(self, task: Json) -> Json:
+        return dialects.in_1_0(task) if self._is_1_0 else task
+
+
+def _card(view: ApiView, reference: str) -> Json:
+    """Has the fields of both versions, since a client cannot say which it wants."""
+    assistant = assistants.runnable(view.caller, reference)
+    url = f"{origin_of(view).base_url}/a2a/{assistant.pk}"
+    description = assistant.description or f"Runs the agent {assistant.name}."
+    about = {"name": assistant.name, "description": description}
+    modes = ["text/plain", "application/json"]
+    return {
+        **about,
+        "version": str(assistant.version),
+        "url": url,
+        "protocolVersion": "0.3.0",
+        "preferredTransport": "JSONRPC",
+        "supportedInterfaces": [
+            {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}
+            for version in ("1.0", "0.3")
+        ],
+        "capabilities": {"streaming": True, "pushNotifications": False},
+        "defaultInputModes": modes,
+        "defaultOutputModes": modes,
+        "skills": [{"id": assistant.pk, **about, "tags": [assistant.graph_id]}],
+    }
