@@ -58,9 +58,9 @@ def answer(context: Context, command: Json) -> Json:
 def _start(context: Context, params: Json) -> Json:
     """On a thread that waits for an answer, the input is that answer."""
     options = _options({**params, "command": None, "if_not_exists": "create"})
-    if options.get("input") is not None and not options.get("checkpoint"):
-        if waiting := _waiting(context):
-            options["command"] = {"resume": interrupts.addressed(options.pop("input"), waiting)}
+    may_answer = options.get("input") is not None and not options.get("checkpoint")
+    if may_answer and (waiting := _waiting(context)):
+        options["command"] = {"resume": interrupts.addressed(options.pop("input"), waiting)}
     return _admit(context, options)
 
 

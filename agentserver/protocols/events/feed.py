@@ -148,8 +148,13 @@ def _long_over(run: Run | None) -> bool:
 
 
 def _last_seq_before(thread_id: UUID, found: EventId) -> int:
+    """What a client must have had, of the last run that began before this epoch."""
     earlier = Run.objects.filter(thread=thread_id, first_epoch__lt=found.epoch)
-    last = earlier.order_by("-first_epoch").values_list("log_closing", flat=True)[:1]
-    if not last:
+    last = earlier.order_by("-first_epoch").values_list("first_epoch", "log_closing").first()
+    if last is None:
         return 0
-    return wire.seq_of(Closing.of(last[0]).entry(thread_id).last if last[0] else found)
+    first_epoch, stored = last
+    if stored and (closing := Closing.of(stored)).epoch < found.epoch:
+        return wire.seq_of(closing.entry(thread_id).last)
+    # The run lost its worker. Nobody knows where that attempt ended, and a retry announces itself.
+    return wire.seq_of(EventId(first_epoch or 0, 1))
