@@ -42,4 +42,6 @@ def require_support() -> None:
 
 @cache
 def _has_v3_events() -> bool:
-    return "v3" in str(inspect.signature(Pregel.astream_events).parameters.get("version"))
+    # Not the inherited method: LangChain's names v3 too, only to refuse it.
+    own = vars(Pregel).get("astream_events")
+    return own is not None and "v3" in str(inspect.signature(own).parameters.get("version"))

@@ -54,7 +54,9 @@ def test_tools_whole_messages_and_named_channels(wire):
     wire.start("agent", SUM)
     events = wire.heard("completed", "tools", "messages", "custom:counts")
     assert [each["event"] for each in data(events, "tools")] == ["tool-started", "tool-finished"]
-    blocks = [m["content"] for m in data(events, "messages") if m["event"] == "content-block-finish"]
+    blocks = [
+        m["content"] for m in data(events, "messages") if m["event"] == "content-block-finish"
+    ]
     assert [block.get("name") or block["text"] for block in blocks] == ["add", "It is 3"]
     assert data(events, "custom") == [{"name": "counts", "payload": n} for n in (1, 2, 3, 4)]
     assert data(wire.heard("completed", "custom:other"), "custom") == []
@@ -101,7 +103,9 @@ def test_a_breakpoint_is_an_interruption_for_late_subscribers_too(wire):
 def test_each_of_two_interrupts_is_answered_once_however_many_try(client, wire):
     wire.start("pair", {})
     asked = data(wire.heard("interrupted", "input"), "input.requested")
-    assert wire.command("run.start", assistant_id="pair", input="yes")["error"] == "invalid_argument"
+    assert (
+        wire.command("run.start", assistant_id="pair", input="yes")["error"] == "invalid_argument"
+    )
 
     def respond(request):
         return wire.command("input.respond", interrupt_id=request["interrupt_id"], response=False)

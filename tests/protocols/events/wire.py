@@ -27,7 +27,10 @@ class Wire:
 
     @contextmanager
     def listening(self, *channels, headers=None, **filters):
-        path, body = f"/threads/{self.thread_id}/stream/events", {"channels": ["lifecycle", *channels]}
+        path, body = (
+            f"/threads/{self.thread_id}/stream/events",
+            {"channels": ["lifecycle", *channels]},
+        )
         with self.http.stream("POST", path, json=body | filters, headers=headers) as response:
             response.raise_for_status()
             yield _events(response)

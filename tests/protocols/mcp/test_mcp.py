@@ -106,6 +106,8 @@ def test_a_long_list_of_tools_comes_in_pages(client, http):
     for number in range(100):
         client.assistants.create("double", name=f"many {number}")
     first = http.post("/mcp", json=request("tools/list")).json()["result"]
-    rest = http.post("/mcp", json=request("tools/list", cursor=first["nextCursor"])).json()["result"]
+    rest = http.post("/mcp", json=request("tools/list", cursor=first["nextCursor"])).json()[
+        "result"
+    ]
     names = [tool["name"] for tool in first["tools"] + rest["tools"] if "many" in tool["name"]]
     assert (names, "nextCursor" in rest) == ([f"many_{number}" for number in range(100)], False)
