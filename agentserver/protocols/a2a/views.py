@@ -132,7 +132,7 @@ class Agent(RpcView):
 def _card(view: ApiView, reference: str) -> Json:
     """Has the fields of both versions, since a client cannot say which it wants."""
     assistant = assistants.runnable(view.caller, reference)
-    url = f"{origin_of(view).base_url}/a2a/{assistant.pk}"
+    url = f"{settings.PUBLIC_URL or origin_of(view).base_url}/a2a/{assistant.pk}"
     description = assistant.description or f"Runs the agent {assistant.name}."
     about = {"name": assistant.name, "description": description}
     modes = ["text/plain", "application/json"]

@@ -84,7 +84,8 @@ class Translator:
             case "updates", _, _:
                 for node, values in data.items():
                     if not node.startswith("__"):
-                        self._send(method, namespace, {"node": node, "values": values or {}})
+                        update = {"node": node, "values": {} if values is None else values}
+                        self._send(method, namespace, update)
             case "custom", _, name:
                 named = {"name": name} if name else {}
                 self._log(Topic(method, namespace, "custom"), {**named, "payload": data})

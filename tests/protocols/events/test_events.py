@@ -196,10 +196,11 @@ def test_numbering_survives_the_death_of_a_worker(deployment, wire, tmp_path):
     marker = tmp_path / "reached"
     with wire.listening("values") as events:
         wire.start("crashy", {"marker": str(marker)}, durability="sync")
+        live = until(events, "running")
         eventually(marker.exists)
         deployment.worker.kill()
         deployment.worker = deployment.start_worker()
-        live = until(events, "completed")
+        live += until(events, "completed")
     assert phases(live) == ["running", "running", "completed"]
     assert data(live, "values")[-1]["log"] == ["survived"]
     numbers = [event["seq"] for event in live]
