@@ -14,7 +14,7 @@ def unanswered(thread: Thread) -> list[str]:
     if not (waiting and thread.unfinished_runs):
         return waiting
     for run in thread.runs.filter(status__in=UNFINISHED).only("kwargs", "thread"):
-        resume = (run.kwargs["command"] or {}).get("resume")
+        resume: Any = (run.kwargs["command"] or {}).get("resume")
         if not _is_by_id(resume, thread.interrupts):
             return []  # That run takes a bare answer or new input, and either ends the wait.
         waiting = [interrupt_id for interrupt_id in waiting if interrupt_id not in resume]

@@ -61,7 +61,7 @@ class RpcView(ApiView):
     def streamed(self, results: Results) -> HttpResponse:
         return LiveResponse(self._live(results, b"data: %s\n\n"))
 
-    def handle_exception(self, error: Exception) -> HttpResponse:
+    def handle_exception(self, error: Exception) -> Any:
         status, fault, headers = self._fault(error)
         return reply(self._answer(error=fault), status, headers)
 

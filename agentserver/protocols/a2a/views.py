@@ -52,8 +52,9 @@ class Agent(RpcView):
         call = self.envelope()
         if self.call_id is None:
             raise RpcError(jsonrpc.INVALID_REQUEST, "id: This field is required.")
-        self._is_1_0 = call["method"] in dialects.METHODS_OF_1_0
-        handle = self._handler(dialects.METHODS_OF_1_0.get(call["method"], call["method"]))
+        method: str = call["method"]
+        self._is_1_0 = method in dialects.METHODS_OF_1_0
+        handle = self._handler(dialects.METHODS_OF_1_0.get(method, method))
         return handle(assistants.runnable(self.caller, assistant_id), call["params"])
 
     def _handler(self, method: str) -> Callable[[Assistant, Json], HttpResponse]:

@@ -1,5 +1,6 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any
 from uuid import UUID
 
 from django.http import HttpResponse
@@ -19,7 +20,7 @@ _LAST_EVENT = OpenApiParameter("Last-Event-ID", int, "header", description="The 
 
 
 class ProtocolView(ApiView):
-    def handle_exception(self, error: Exception) -> HttpResponse:
+    def handle_exception(self, error: Exception) -> Any:
         status, body = errors.status_and_body(error)
         return reply(body, status, {"Retry-After": "1"} if status in (429, 503) else None)
 
