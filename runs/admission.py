@@ -74,7 +74,7 @@ def admit(
         if thread_id is None:
             kept = run.discard_after_seconds is None and caller.rules
             created = (
-                _create(caller, run.thread_id, metadata)
+                _create(caller, run.thread_id, metadata, derived=False)
                 if kept
                 else threads.insert(run.thread_id, metadata)
             )
