@@ -51,6 +51,7 @@ def _inspected(
         "graph_id": assistant.graph_id,
         "assistant_id": str(assistant.pk),
         **runconfig.user_values(caller.user),
+        **runconfig.tool_values(assistant.registry_tools),
     }
 
     async def inspect() -> Json:

@@ -30,6 +30,8 @@ class Assistant(Definition):
 
     assistant_id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     updated_at = models.DateTimeField(auto_now=True)
+    # The tool registry's copy of what production runs get, so that a run costs no query for it.
+    registry_tools = JsonField(default=list)
 
     class Meta:
         indexes = [

@@ -46,6 +46,8 @@ class Origin:
     """The thread's id comes from `threads.derived`, not from the client."""
     base_url: str = ""
     """Where the client reached this server, for feedback URLs."""
+    tools: list[Json] | None = None
+    """Tool definitions in place of those that the assistant has for production."""
 
 
 def admit(
@@ -59,6 +61,8 @@ def admit(
     if origin.assistant_version:
         definition = assistants.version_of(assistant, origin.assistant_version)
     _describe(run, definition, caller, options, origin)
+    tools = assistant.registry_tools if origin.tools is None else origin.tools
+    run.config["configurable"] |= runconfig.tool_values(tools)
     if thread_id is None and options["on_completion"] == "delete":
         # Long enough for a client that reconnects, or that repeats its request.
         repeats = settings.IDEMPOTENCY_TTL_SECONDS if origin.key else 0

@@ -9,7 +9,12 @@ from agentserver.core.encoding import Json
 from agentserver.core.errors import BadRequest
 from agentserver.core.serializers import Object, Options, Text, validated
 
-_SERVER_KEYS = {"thread_id", "run_id", "assistant_id", "graph_id", "callbacks", "cron_id"}
+TOOLS_KEY = "registry_tools"
+
+_SERVER_KEYS = {
+    *("thread_id", "run_id", "assistant_id", "graph_id", "callbacks", "cron_id"),
+    TOOLS_KEY,
+}
 _SERVER_PREFIXES = ("__", "langgraph_auth_")
 _CHECKPOINT_KEYS = {"checkpoint_id", "checkpoint_ns", "checkpoint_map"}
 # A RemoteGraph that is used as a subgraph resumes through these.
@@ -68,8 +73,9 @@ def merged(*configs: Json) -> Json:
 
 
 def without_claims(values: Json, user: User | None) -> Json:
-    """A context or `configurable` in which the client has not said who it is."""
+    """A context or `configurable` in which the client has not said who it is, or its tools."""
     kept = {key: value for key, value in values.items() if not key.startswith("langgraph_auth_")}
+    kept.pop(TOOLS_KEY, None)
     return {**kept, "user_id": user.identity} if user and "user_id" in kept else kept
 
 
@@ -83,3 +89,8 @@ def user_values(user: User | None) -> Json:
         "langgraph_auth_user_id": user.identity,
         "langgraph_auth_permissions": list(user.permissions),
     }
+
+
+def tool_values(definitions: list[Json]) -> Json:
+    """How a graph learns which of the registry's tools it may offer."""
+    return {TOOLS_KEY: definitions} if definitions else {}
