@@ -12,6 +12,7 @@ x-agentserver: &agentserver
   environment:
     DATABASE_URI: postgresql://agentserver:${POSTGRES_PASSWORD:?choose one, in letters and digits}@postgres/agentserver
     REDIS_URI: redis://redis/0
+    AGENTSERVER_PULSE_FILE: /tmp/pulse
   init: true
   restart: unless-stopped
   depends_on:
@@ -45,7 +46,7 @@ services:
 
   worker:
     <<: *agentserver
-    command: [worker, --pulse-file, /tmp/pulse]
+    command: [worker]
     stop_grace_period: 200s # Longer than BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS.
     healthcheck: &pulse
       <<: *check
@@ -53,7 +54,7 @@ services:
 
   scheduler:
     <<: *agentserver
-    command: [scheduler, --pulse-file, /tmp/pulse]
+    command: [scheduler]
     healthcheck: *pulse
 
   postgres:

@@ -74,7 +74,10 @@ def loopback_database(dsn: str) -> str:
         raise argparse.ArgumentTypeError("not a PostgreSQL connection string") from error
     host = parts.get("host", "")
     address = parts.get("hostaddr") or os.environ.get("PGHOSTADDR") or host
-    if not (load.is_loopback(str(host)) and load.is_loopback(str(address))):
+    # A host that is a path names a Unix socket.
+    if not all(
+        str(each).startswith("/") or load.is_loopback(str(each)) for each in (host, address)
+    ):
         raise argparse.ArgumentTypeError("the database must name a loopback host")
     return dsn
 

@@ -5,6 +5,7 @@ import gc
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -12,7 +13,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.urls import get_resolver
 
-from agentserver.core import bridge, db, lifespan, project
+from agentserver.core import bridge, db, env, lifespan, project
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events import writer
@@ -35,7 +36,9 @@ async def serving(role: Role) -> AsyncIterator[None]:
         if role == "api":
             get_resolver().check()
         gc.freeze()  # What is loaded by now stays, so the collector need not keep visiting it.
+        pulse = asyncio.create_task(_show_a_pulse())
         yield
+        pulse.cancel()
     with suppress(TimeoutError):
         await asyncio.wait_for(asyncio.wrap_future(writer.flush()), 3)
 
@@ -69,6 +72,16 @@ def held(
         yield
     finally:
         wait(leave())
+
+
+async def _show_a_pulse() -> None:
+    """For health checks of processes that have no port."""
+    while path := env.text("AGENTSERVER_PULSE_FILE"):
+        try:
+            Path(path).touch()
+        except OSError as error:
+            logger.warning("AGENTSERVER_PULSE_FILE: %s", error)
+        await asyncio.sleep(5)
 
 
 def _check_configuration() -> None:

@@ -23,11 +23,13 @@ class Deployment:
     comes back empty. In any `env`, None unsets a variable.
     """
 
-    def __init__(self, config=session.CONFORMANCE_CONFIG, env=None, private_services=False):
+    def __init__(
+        self, config=session.CONFORMANCE_CONFIG, env=None, private_services=False, durable=False
+    ):
         self.config = Path(config).resolve()
         self.env = dict(env or {})
         self.processes = []
-        self._private_services = private_services
+        self._private_services, self._durable = private_services, durable
         self._port = free_port()
         self.url = f"http://127.0.0.1:{self._port}"
 
@@ -101,7 +103,7 @@ class Deployment:
 
     def _start_services(self, stack):
         services = EmbeddedServices(
-            session.scratch_dir(), postgres=self._private_services, durable=False
+            session.scratch_dir(), postgres=self._private_services, durable=self._durable
         )
         stack.enter_context(services)
         self.valkey, self.redis_uri = services.valkey, services.valkey.uri

@@ -33,6 +33,8 @@ def _taking_turns(alias: str) -> Iterator[None]:
             raise CommandError(f"DATABASE_URI: {error}") from None
         with holder.cursor() as cursor:
             # Waiting inside the statement would hold up an index that is built concurrently.
-            while cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [_LOCK]).fetchone() != (True,):
+            while cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [_LOCK]).fetchone() != (
+                True,
+            ):
                 time.sleep(0.2)
         yield
