@@ -6,7 +6,7 @@ ENV PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 AGENTSERVER_CONFIG=/app/langgraph.json
 COPY . /source
 COPY ${PROJECT} /app
 WORKDIR /app
-RUN pip install --constraint /source/requirements.txt "/source[example]" \
+RUN pip install --constraint /source/requirements.txt "/source[example,otel]" \
     && if [ -f requirements.txt ]; then pip install --requirement requirements.txt; fi \
     && if [ -f pyproject.toml ]; then pip install .; fi \
     && useradd --system --create-home agentserver

@@ -7,6 +7,7 @@ import dj_database_url
 
 from agentserver import __version__
 from agentserver.core import devservices, env, http, project
+from agentserver.core.telemetry import logs
 
 project.apply_env()
 
@@ -196,12 +197,16 @@ SPECTACULAR_SETTINGS = {
     "SERVE_INCLUDE_SCHEMA": False,
 }
 
+METRIC_PREFIX = env.text("METRIC_PREFIX", "lg_api_")
+if not (METRIC_PREFIX.isidentifier() and METRIC_PREFIX.isascii()):
+    raise env.ConfigError("METRIC_PREFIX: Must be letters, digits and underscores")
+
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": env.text("LOG_LEVEL", "INFO").upper()},
+    "formatters": {"ours": {"()": logs.formatter}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "ours"}},
+    "root": {"handlers": ["stderr"], "level": logs.level()},
     "loggers": {
         **{
             name: {"level": "WARNING"}

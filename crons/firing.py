@@ -14,6 +14,7 @@ from agentserver.core.auth import Caller, User
 from agentserver.core.encoding import Json, storable
 from agentserver.core.errors import explained
 from agentserver.core.serializers import validated
+from agentserver.core.telemetry import metrics
 from crons import schedule
 from crons.models import Cron
 from runs import admission
@@ -87,8 +88,10 @@ def _fire(cron: Cron, moment: datetime) -> None:
         if not (cron.end_time and moment - _END_GRACE > cron.end_time):
             cron.last_fired_at = moment
             cron.last_run_id, cron.last_error = start_run(cron).pk, None
+            metrics.cron_firings.add("started")
     except Exception as error:  # If the database is at fault, the next statement fails too.
         cron.last_error = _reason(error)
+        metrics.cron_firings.add("failed")
         logger.warning("Cron %s started no run: %s", cron.pk, cron.last_error)
     cron.save(update_fields=["next_run_date", "last_fired_at", "last_run_id", "last_error"])
 

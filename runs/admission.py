@@ -15,7 +15,7 @@ from agentserver.core.encoding import Json
 from agentserver.core.errors import Conflict, TooMany
 from assistants import operations as assistants
 from assistants.models import Definition
-from runs import idempotency, lifecycle
+from runs import idempotency, lifecycle, telemetry
 from runs.audit import Reason
 from runs.models import UNFINISHED, Cause, Run, Strategy
 from threads import access
@@ -125,6 +125,7 @@ def _describe(
         "user": caller.user and dict(caller.user),
         "configurable": origin.private_configurable,
         "driver": origin.driver,
+        "request": telemetry.of_request(),
         "base_url": options.get("feedback_keys") and origin.base_url,
     }
     run.private = {name: value for name, value in private.items() if value}

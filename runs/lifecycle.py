@@ -17,6 +17,7 @@ from agentserver.core.events import writer
 from agentserver.core.events.closing import Closing
 from agentserver.core.events.entries import EventId
 from agentserver.core.rows import Columns
+from agentserver.core.telemetry import metrics
 from runs import aftermath, audit, signals, wakeups
 from runs.audit import Reason
 from runs.models import CancelAction, Cause, Lease, Run, RunStatus, Transition
@@ -157,7 +158,9 @@ def _conclude(changes: Changes, thread: Thread, run: Run, outcome: Outcome) -> N
         )
     changes.insert(audit.transition(run, outcome.status, outcome.reason, thread.now))
     changes.update(run, status=outcome.status, updated_at=thread.now)
-    if outcome.status != RunStatus.PENDING:
+    if outcome.status == RunStatus.PENDING:
+        transaction.on_commit(partial(metrics.requeues.add, str(outcome.reason.cause)))
+    else:
         _end(changes, thread, run, outcome)
 
 

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.db.models import F
 from django.db.models.functions import Now
 
+from agentserver.core.telemetry import metrics
 from webhooks import config
 from webhooks.models import Attempt, Delivery
 from webhooks.sending import Outcome
@@ -52,6 +53,7 @@ def record(claimed: Delivery, outcome: Outcome, seconds: float) -> None:
         status_code=outcome.status_code,
         error=outcome.error,
     )
+    metrics.webhook_attempts.add("delivered" if outcome.delivered else "failed")
     if not outcome.delivered and delivery.attempt_count != claimed.attempt_count:
         return  # A later attempt has taken over, and decides.
     if not outcome.delivered and delivery.status != Delivery.Status.PENDING:

@@ -23,6 +23,7 @@ from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
 from agentserver.core.errors import DATABASE_FAULTS
+from agentserver.core.telemetry import metrics
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class _ThreadRole(threading.local):
 
 
 _role = _ThreadRole()
+_busy: set[int] = set()
 
 
 class Loan:
@@ -134,12 +136,28 @@ def submit(work: Callable[[], T]) -> Future[T]:
     """Start database work without waiting for it."""
     in_context = partial(contextvars.copy_context().run, work)
     loan = current_loan.get()
-    return (loan and loan.offer(in_context)) or pool().submit(_on_live_connection, in_context)
+    if lent := loan and loan.offer(in_context):
+        return lent
+    if len(_busy) >= settings.POSTGRES_POOL_SIZE:
+        metrics.pool_queued.add()
+    return pool().submit(_on_live_connection, in_context)
+
+
+def usage() -> tuple[int, int]:
+    """How many of the pool's threads exist, and how many are at work."""
+    return len(pool()._threads), len(_busy)
 
 
 def _on_live_connection(work: Callable[[], T]) -> T:
-    drop_dead_connection()
-    return work()
+    _busy.add(thread := threading.get_ident())
+    try:
+        drop_dead_connection()
+        return work()
+    except DATABASE_FAULTS:
+        metrics.pool_errors.add()
+        raise
+    finally:
+        _busy.discard(thread)
 
 
 def _fulfil(future: Future[T], work: Callable[[], T]) -> None:

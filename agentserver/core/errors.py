@@ -13,6 +13,7 @@ from rest_framework.exceptions import APIException
 from starlette.exceptions import HTTPException
 
 from agentserver.core.encoding import dumps
+from agentserver.core.telemetry import metrics
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +84,7 @@ def explained(error: Exception) -> tuple[int, str, dict[str, str]]:
         case Http404():
             return 404, "Not found", {}
     if isinstance(error, DATABASE_FAULTS):
+        metrics.pool_errors.add()
         logger.warning("The database is unavailable: %s", error)
         return 503, "The database is unavailable. Try again shortly.", {"Retry-After": "1"}
     logger.error("A request failed", exc_info=error)

@@ -11,6 +11,7 @@ from agentserver.core.auth import UNRESTRICTED
 from agentserver.core.errors import NotFound
 from agentserver.serving import cors, customapp, gate, routes
 from agentserver.serving.consumers import ViewConsumer, api_view, site_view
+from agentserver.serving.monitoring.requests import Observed
 
 _views = ViewConsumer.as_asgi(view=api_view)
 _site = ViewConsumer.as_asgi(view=site_view)
@@ -24,6 +25,13 @@ class _Doors(NamedTuple):
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
     """Every HTTP request and WebSocket that comes over the network."""
+    if scope["type"] == "http":
+        await Observed(scope, send).serve(_admit, scope, receive)
+    else:
+        await _admit(scope, receive, send)
+
+
+async def _admit(scope: Scope, receive: Receive, send: Send) -> None:
     # Daphne takes `root_path` from a request header, so what it says is not used.
     prefix, path = settings.MOUNT_PREFIX, scope["path"]
     scope = {**scope, "root_path": prefix}

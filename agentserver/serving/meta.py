@@ -10,11 +10,12 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from agentserver import __version__
-from agentserver.core import http
+from agentserver.core import http, redis
 from agentserver.core.api import ApiView, endpoint, reply
 from agentserver.core.encoding import Json
 from agentserver.core.serializers import Options
 from agentserver.serving import openapi
+from agentserver.serving.monitoring.exposition import Metrics
 
 
 class PublicView(ApiView):
@@ -23,6 +24,7 @@ class PublicView(ApiView):
 
 class HealthOptions(Options):
     check_db = serializers.BooleanField(default=False)
+    check_redis = serializers.BooleanField(default=False)
 
 
 class Health(PublicView):
@@ -32,6 +34,11 @@ class Health(PublicView):
         if query["check_db"] and not http.config().disable_meta:
             with connection.cursor() as cursor:
                 cursor.execute("SELECT 1")
+        if query["check_redis"] and not http.config().disable_meta:
+            try:
+                redis.client().ping()
+            except redis.REDIS_FAULTS:
+                return reply({"detail": "Redis is unavailable."}, 503)
         return reply({"ok": True})
 
 
@@ -64,6 +71,7 @@ class Docs(PublicView):
 
 urlpatterns = [
     path("ok", Health.as_view()),
+    path("metrics", Metrics.as_view()),
     path("info", Info.as_view()),
     path("openapi.json", OpenApi.as_view()),
     path("docs", Docs.as_view()),

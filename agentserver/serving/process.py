@@ -20,6 +20,7 @@ from agentserver.core.events import writer
 from agentserver.core.lifespan import Role
 from agentserver.core.models import Secret
 from agentserver.serving import extensions
+from agentserver.serving.monitoring import reporting
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ async def serving(role: Role) -> AsyncIterator[None]:
     # Off the loop, since modules that call asyncio.run() as they load are common.
     await asyncio.to_thread(extensions.load, role)
     await db.run(_check_database)
-    async with lifespan.holding(role), extensions.running(role):
+    async with reporting.running(role), lifespan.holding(role), extensions.running(role):
         if role == "api":
             get_resolver().check()
         gc.freeze()  # What is loaded by now stays, so the collector need not keep visiting it.

@@ -44,6 +44,8 @@ def locate(scope: Scope) -> Located:
     if located is None or located.path != path:
         match = None if is_disabled(path) else resolve(path, scope["type"])
         located = scope["located"] = Located(path, match)
+        if match and (observed := scope.get("observed")):
+            observed.matched(match)
     return located
 
 

@@ -16,7 +16,7 @@ from agentserver.core import db
 from agentserver.core.encoding import described, dumps
 from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events.writer import AttemptLog
-from runs import aftermath, lifecycle
+from runs import aftermath, lifecycle, telemetry
 from runs.audit import Reason
 from runs.claiming import Claim
 from runs.execution import drivers
@@ -77,6 +77,10 @@ class Attempt:
 
     async def make(self) -> bool:
         """Tells whether the thread has more runs waiting."""
+        with telemetry.attempting(self.run):
+            return await self._make()
+
+    async def _make(self) -> bool:
         log.supply_closing(self.run.thread_id, self.claim.log_closing)
         self.emit("metadata", {"run_id": self.run.pk, "attempt": self.run.attempt})
         if self.run.kwargs.get("feedback_keys"):

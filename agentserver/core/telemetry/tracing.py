@@ -1,0 +1,36 @@
+"""Spans, at no cost until OTLP export is turned on."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+tracer: Any = None
+
+
+def span(name: str, kind: str, parent: Mapping[str, str]) -> AbstractContextManager[Any]:
+    """`parent` holds W3C trace headers. Gives None while tracing is off."""
+    if tracer is None:
+        return nullcontext()
+    from opentelemetry import propagate, trace
+
+    return tracer.start_as_current_span(name, propagate.extract(parent), trace.SpanKind[kind])
+
+
+def carrier() -> dict[str, str]:
+    """What lets another process continue the current trace."""
+    headers: dict[str, str] = {}
+    if tracer is not None:
+        from opentelemetry import propagate
+
+        propagate.inject(headers)
+    return headers
+
+
+def describe(current: Any, name: str, attributes: Mapping[str, Any], *, failed: bool) -> None:
+    if current is not None:
+        from opentelemetry.trace import StatusCode
+
+        current.update_name(name)
+        current.set_attributes(attributes)
+        if failed:
+            current.set_status(StatusCode.ERROR)

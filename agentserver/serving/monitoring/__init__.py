@@ -1,0 +1,1 @@
+"""What operators watch: requests, gauges, `/metrics` and OTLP export."""

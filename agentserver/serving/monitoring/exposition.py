@@ -1,0 +1,86 @@
+"""`/metrics`: the whole deployment's figures, from whichever API process is asked."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from rest_framework import serializers
+from rest_framework.request import Request
+
+from agentserver.core import redis
+from agentserver.core.api import ApiView, endpoint, reply
+from agentserver.core.encoding import Json
+from agentserver.core.errors import DATABASE_FAULTS
+from agentserver.core.serializers import Options
+from agentserver.core.telemetry import metrics
+from agentserver.serving.monitoring import gauges
+
+
+class MetricsOptions(Options):
+    format = serializers.ChoiceField(["prometheus", "json"], default="prometheus")
+
+
+class Metrics(ApiView):
+    public = True
+
+    @endpoint(query=MetricsOptions, returns={(200, "text/plain"): str}, tags=["system"])
+    def get(self, request: Request, query: Json) -> HttpResponse:
+        """The deployment's metrics for Prometheus, or its queue and workers as JSON."""
+        if query["format"] == "prometheus":
+            return HttpResponse(generate_latest(_Deployment()), CONTENT_TYPE_PLAIN_0_0_4)
+        now = gauges.of_deployment()
+        queue = {"n_pending": now["num_pending_runs"], "n_running": now["num_running_runs"]}
+        workers = {name: now[f"workers_{name}"] for name in ("max", "active", "available")}
+        return reply({"queue": queue, "workers": workers})
+
+
+class _Deployment:
+    def collect(self) -> Iterator[Metric]:
+        """With one server down, the other's figures are wanted all the more."""
+        up = {"postgres": 0, "redis": 0}
+        with suppress(*DATABASE_FAULTS):
+            for name, value in gauges.of_deployment().items():
+                yield GaugeMetricFamily(_named(name), gauges.OF_DEPLOYMENT[name], value)
+            up["postgres"] = 1
+        with suppress(*redis.REDIS_FAULTS):
+            yield from _from_redis()
+            up["redis"] = 1
+        for server, value in up.items():
+            yield GaugeMetricFamily(_named(f"{server}_up"), "Whether it answered.", value)
+
+
+def _from_redis() -> Iterator[Metric]:
+    metrics.send()
+    gauges.report("api")
+    totals, pools = metrics.totals(), gauges.by_role()
+    for name, help in gauges.OF_PROCESS.items():
+        family = GaugeMetricFamily(_named(name), help, labels=["role"])
+        for role, figures in pools.items():
+            family.add_metric([role], figures[name])
+        yield family
+    for metric in metrics.declared:
+        yield _family(metric, totals[metric.name])
+
+
+def _family(
+    metric: metrics.Counter | metrics.Histogram, series: dict[Any, dict[str, float]]
+) -> Metric:
+    if isinstance(metric, metrics.Counter):
+        counter = CounterMetricFamily(_named(metric.name), metric.help, labels=metric.labels)
+        for labels, parts in series.items():
+            counter.add_metric(labels, parts[""])
+        return counter
+    histogram = HistogramMetricFamily(_named(metric.name), metric.help, labels=metric.labels)
+    for labels, parts in series.items():
+        counts = accumulate(parts.get(bucket, 0) for bucket in metric.buckets)
+        histogram.add_metric(labels, list(zip(metric.buckets, counts, strict=True)), parts["sum"])
+    return histogram
+
+
+def _named(name: str) -> str:
+    return settings.METRIC_PREFIX + name

@@ -1,0 +1,88 @@
+"""Figures of the moment: the queue and workers from PostgreSQL, pools from each process."""
+
+import secrets
+import time
+from collections import Counter
+from datetime import timedelta
+from typing import Any
+
+import orjson
+from django.conf import settings
+from django.db.models import Min, Sum
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from agentserver.core import db, redis
+from agentserver.core.lifespan import Role
+from runs.models import Lease, Run, RunStatus, WorkerProcess
+from threads.models import Thread
+
+OF_DEPLOYMENT = {
+    "num_pending_runs": "Runs that wait, delayed ones included.",
+    "num_running_runs": "Runs that a worker holds.",
+    "queue_oldest_wait_seconds": "How long the longest-waiting startable run has been due.",
+    "workers_max": "Slots of live workers.",
+    "workers_active": "Slots in use.",
+    "workers_available": "Free slots.",
+}
+OF_PROCESS = {
+    "pg_pool_max": "Most PostgreSQL connections allowed.",
+    "pg_pool_size": "PostgreSQL connections opened.",
+    "pg_pool_available": "Open PostgreSQL connections that are idle.",
+    "redis_pool_max": "Most Redis connections allowed for reading streams.",
+    "redis_pool_size": "Redis connections opened for reading streams.",
+    "redis_pool_available": "Those of them that are idle.",
+}
+
+_STALE_SECONDS = 15
+_THIS_PROCESS = secrets.token_hex(8)
+
+
+def of_deployment() -> dict[str, float]:
+    live = WorkerProcess.objects.filter(
+        seen_at__gt=Now() - timedelta(seconds=settings.LEASE_SECONDS)
+    )
+    workers = live.aggregate(slots=Sum("slots", default=0), active=Sum("active", default=0))
+    oldest = Thread.objects.filter(ready_at__lte=Now()).aggregate(due=Min("ready_at"))["due"]
+    return {
+        "num_pending_runs": Run.objects.filter(status=RunStatus.PENDING).count(),
+        "num_running_runs": Lease.objects.count(),
+        "queue_oldest_wait_seconds": max(0, (timezone.now() - oldest).total_seconds())
+        if oldest
+        else 0,
+        "workers_max": workers["slots"],
+        "workers_active": workers["active"],
+        "workers_available": max(0, workers["slots"] - workers["active"]),
+    }
+
+
+def of_process() -> dict[str, float]:
+    opened, busy = db.usage()
+    readers: Any = redis.async_client().connection_pool
+    idle = len(readers._available_connections)
+    return {
+        "pg_pool_max": settings.POSTGRES_POOL_SIZE,
+        "pg_pool_size": opened,
+        "pg_pool_available": max(0, opened - busy),
+        "redis_pool_max": readers.max_connections,
+        "redis_pool_size": idle + len(readers._in_use_connections),
+        "redis_pool_available": idle,
+    }
+
+
+def report(role: Role) -> None:
+    """Leave this process's figures where any API process can find them."""
+    line = orjson.dumps([time.time(), role, of_process()]).decode()
+    redis.client().hset(redis.key("pools"), _THIS_PROCESS, line)
+
+
+def by_role() -> dict[str, Counter[str]]:
+    sums: dict[str, Counter[str]] = {}
+    reported: Any = redis.client().hgetall(redis.key("pools"))
+    for process, line in reported.items():
+        at, role, figures = orjson.loads(line)
+        if time.time() - at > _STALE_SECONDS:
+            redis.client().hdel(redis.key("pools"), process)
+        else:
+            sums.setdefault(role, Counter()).update(figures)
+    return sums
