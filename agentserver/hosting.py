@@ -4,7 +4,7 @@ import asyncio
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from langchain_core.runnables import Runnable
@@ -63,7 +63,11 @@ class InvocationsHostServer(Hooks):
                 self._app.router.lifespan_context(self._app) as state,
                 standalone.listening(self._app, state or {}, host, port),
             ):
-                await stopped.wait()
+                # Not passed through the lifespans, whose clean-up is seldom in a `finally`.
+                with suppress(asyncio.CancelledError):
+                    await stopped.wait()
+            if not stopped.is_set():
+                raise asyncio.CancelledError
 
     @asynccontextmanager
     async def _lifespan(self, app: Any) -> AsyncIterator[Any]:

@@ -33,7 +33,7 @@ class Names:
 class _HookRequest(requests.Request):
     """A body that has already been read, parsed within the server's limits."""
 
-    def __init__(self, request: Request, state: Json) -> None:
+    def __init__(self, request: Any, state: Json) -> None:
         super().__init__({**request.scope, "state": {**request.scope.get("state", {}), **state}})
         self._body = request.body
 
@@ -71,7 +71,7 @@ def turn(request: Request, names: Names, graph_id: str, assistant_id: str) -> tu
         config = _storable(host.build_runnable_config(given))
     except ValueError as error:
         raise BadRequest(str(error)) from None
-    from_headers = headers.for_graph(request.scope["headers"])
+    from_headers = headers.for_graph(given.scope["headers"])
     config["configurable"] = {**from_headers, **config.get("configurable", {})}
     if (key := config["configurable"].get("thread_id")) not in (None, str(thread_id)):
         thread_id = derived.thread_id(graph_id, names.user_id, str(key))

@@ -1,9 +1,12 @@
 """A turn in the worker: the message becomes the graph's input, and its state the result."""
 
+import logging
 from contextlib import aclosing
+from copy import deepcopy
 from typing import Any
 
 from langchain_core.messages import AIMessage
+from langgraph.channels import BaseChannel
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
@@ -18,6 +21,8 @@ from runs.execution.translation import Translator
 from threads import state
 from threads.models import ThreadStatus
 from threads.snapshots import Summary
+
+logger = logging.getLogger(__name__)
 
 NAME = "invocations"
 TOKEN = "token"
@@ -68,7 +73,7 @@ class InvocationDriver(Driver):
         if self.run.attempt == 1:
             self._before = snapshot
         if not is_text:
-            return self._answers(snapshot)
+            return self._answers(graph, snapshot)
         given = self._text_input()
         if isinstance(given, Command):
             return given
@@ -102,7 +107,7 @@ class InvocationDriver(Driver):
             return {**inputs[-1], "messages": [m for each in inputs for m in each["messages"]]}
         return inputs[-1]
 
-    def _answers(self, snapshot: StateSnapshot) -> Command:
+    def _answers(self, graph: Pregel, snapshot: StateSnapshot) -> Command:
         if self.run.before_command is not None:
             return self._answers_again(snapshot, self.run.before_command["waiting"])
         if not (pending := interrupts.pending(snapshot)):
@@ -115,6 +120,9 @@ class InvocationDriver(Driver):
             raise _NothingToRun(snapshot, failure) from None
         if command is None:
             raise _asking_again(snapshot)
+        if command.update and (key := _refused_key(graph, snapshot.values, command.update)):
+            problem = f"The graph's state does not accept the update of {key!r}."
+            raise _NothingToRun(snapshot, results.failed("invalid_hitl_input", problem))
         return command
 
     def _answers_again(self, snapshot: StateSnapshot, waiting: Json) -> Command:
@@ -146,3 +154,18 @@ class InvocationDriver(Driver):
 def _asking_again(snapshot: StateSnapshot) -> _NothingToRun:
     items = interrupts.output_items(interrupts.pending(snapshot))
     return _NothingToRun(snapshot, results.completed("", items))
+
+
+def _refused_key(graph: Pregel, values: Any, update: Any) -> str | None:
+    """Try it on a copy: LangGraph stores an update first, and a bad one then fails every read."""
+    held = values if isinstance(values, dict) else {}
+    for key in dict(update):
+        if not isinstance(channel := graph.channels.get(key), BaseChannel):
+            continue
+        try:
+            copy = deepcopy(channel.from_checkpoint(held[key]) if key in held else channel)
+            copy.update([deepcopy(value) for name, value in update if name == key])
+        except Exception as error:
+            logger.info("An answer's update of %r was refused: %r", key, error)
+            return key
+    return None

@@ -88,7 +88,7 @@ class Hooks:
 
 
 def last_ai_message(output: Any) -> AIMessage | None:
-    held = output.get("messages") if isinstance(output, Mapping) else output
+    held: Any = output.get("messages") if isinstance(output, Mapping) else output
     for each in reversed(held if isinstance(held, list) else [held]):
         try:
             (message,) = convert_to_messages([each])
