@@ -45,6 +45,17 @@ INVOCATIONS_SESSION_ID = env.text("FOUNDRY_AGENT_SESSION_ID")
 
 DEFAULT_A2A_ASSISTANT_ID = env.text("DEFAULT_A2A_ASSISTANT_ID")
 
+# The admin
+
+AUDIT_RETENTION_DAYS = env.integer("AGENTSERVER_AUDIT_RETENTION_DAYS", 365, least=0, most=36500)
+# Behind a proxy that ends TLS, the browser's origin is not the one that this server sees.
+CSRF_TRUSTED_ORIGINS = ["/".join(PUBLIC_URL.split("/")[:3])] if PUBLIC_URL else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https://")
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword")
+]
+
 # Limits
 
 MAX_BODY_BYTES = env.integer("AGENTSERVER_MAX_BODY_BYTES", 50 * 2**20)

@@ -1,5 +1,6 @@
 import uuid
 
+from django.contrib.postgres.indexes import HashIndex
 from django.db import models
 from django.db.models import Q
 
@@ -95,6 +96,11 @@ class Run(models.Model):
             models.Index(fields=["thread", "created_at"], name="run_of_thread"),
             models.Index(fields=["created_at"], name="run_created"),
             models.Index(
+                fields=["status", "created_at"],
+                name="run_unsuccessful",
+                condition=Q(status__in=["error", "timeout", "interrupted"]),
+            ),
+            models.Index(
                 fields=["thread", "due_at"], name="run_queue", condition=Q(status="pending")
             ),
         ]
@@ -147,6 +153,14 @@ class WorkerProcess(models.Model):
         return self.name
 
 
+STOPPED = Q(status__in=["interrupted", "rollback", "timeout", "deleted"]) | Q(
+    cause__in=["lost_lease", "shutdown"]
+)
+"""The transitions by which something other than its graph ended a run, or an attempt at it."""
+
+_UNUSUAL = Q(status__in=["error", "timeout", "interrupted", "cancelling", "rollback", "deleted"])
+
+
 class Transition(models.Model):
     """The audit trail. Rows hold no content, outlive their run, and cannot be updated."""
 
@@ -171,6 +185,13 @@ class Transition(models.Model):
         indexes = [
             models.Index(fields=["run_id"], name="transition_of_run"),
             models.Index(fields=["at"], name="transition_time"),
+            # For the admin's filters. A run that succeeds adds to none of these.
+            models.Index(fields=["status", "at"], name="transition_unusual", condition=_UNUSUAL),
+            models.Index(fields=["at"], name="stop_time", condition=STOPPED),
+            models.Index(fields=["cause", "at"], name="stop_cause", condition=STOPPED),
+            models.Index(fields=["assistant_id", "at"], name="stop_assistant", condition=STOPPED),
+            # A hash, since an identity may be longer than a B-tree's row.
+            HashIndex(fields=["user_id"], name="stop_user", condition=STOPPED & ~Q(user_id="")),
         ]
 
     def __str__(self) -> str:

@@ -9,6 +9,7 @@ from langgraph_sdk import get_sync_client
 from tests.harness import CONFORMANCE_CONFIG, Deployment, process, session
 
 collect_ignore_glob = ["*/app/*"]
+pytest_plugins = ["tests.console.support"]
 
 
 def pytest_configure(config):

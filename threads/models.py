@@ -44,6 +44,8 @@ class Thread(models.Model):
     values = JsonTextField(null=True)
     paged_lists = JsonField(default=dict)
     interrupts = JsonTextField(default=dict)
+    # Set while there are interrupts. Unlike them it is never encrypted, so it can be indexed.
+    waiting_since = models.DateTimeField(null=True)
     checkpoint_id = models.TextField(null=True)
     config = JsonField(default=dict)
     # The config of a run that has started and not ended: its graph reads the state meanwhile.
@@ -83,6 +85,11 @@ class Thread(models.Model):
             models.Index(fields=["created_at"], name="thread_created"),
             models.Index(fields=["updated_at"], name="thread_updated"),
             models.Index(fields=["status", "updated_at"], name="thread_status"),
+            models.Index(
+                fields=["waiting_since"],
+                name="thread_waiting",
+                condition=Q(status="interrupted", waiting_since__isnull=False),
+            ),
             models.Index(
                 fields=["ready_at"], name="thread_ready", condition=Q(ready_at__isnull=False)
             ),

@@ -48,6 +48,7 @@ def record(changes: Changes, thread: Thread, summary: Summary, config: Json) -> 
         thread,
         checkpoint_id=summary.checkpoint_id,
         interrupts=summary.interrupts,
+        waiting_since=thread.now if summary.interrupts else None,
         config=config,
         resting_status=ThreadStatus.INTERRUPTED if waiting else ThreadStatus.IDLE,
         state_updated_at=thread.now,

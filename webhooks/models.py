@@ -36,6 +36,10 @@ class Delivery(models.Model):
                 fields=["next_attempt_at"], condition=Q(status="pending"), name="delivery_due"
             ),
             models.Index(fields=["settled_at"], name="delivery_settled"),
+            models.Index(fields=["created_at"], name="delivery_created"),
+            models.Index(
+                fields=["created_at"], condition=Q(status="failed"), name="delivery_failed"
+            ),
         ]
 
     def __str__(self) -> str:

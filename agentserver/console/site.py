@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from http import HTTPStatus
 from typing import Any
 
 from django.contrib import admin
@@ -9,21 +10,24 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from rest_framework.exceptions import APIException
 
 from agentserver.console import navigation
+from agentserver.core.errors import explained
 
 View = Callable[..., Any]
 
 _pages: list[tuple[str, str, View]] = []
 
 
-def page(route: str, name: str, permission: str) -> Callable[[View], View]:
+def page(route: str, name: str, permission: str | None) -> Callable[[View], View]:
     """Serve a view as `admin:<name>` to staff who hold `permission`. Import it from an admin.py."""
 
     def declare(view: View) -> View:
         @wraps(view)
         def guarded(request: HttpRequest, **arguments: Any) -> Any:
-            require(request, permission)
+            if permission:
+                require(request, permission)
             return view(request, **arguments)
 
         _pages.append((route, name, guarded))
@@ -47,6 +51,20 @@ def render(
 class ConsoleSite(admin.AdminSite):
     site_header = site_title = "Agent Server"
     site_url = None
+
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        @wraps(view)
+        def explaining(request: HttpRequest, *arguments: Any, **named: Any) -> Any:
+            try:
+                return view(request, *arguments, **named)
+            except PermissionDenied as error:
+                status, reason = 403, str(error) or "Your account may not do this."
+            except APIException as error:
+                status, reason, _ = explained(error)
+            title = HTTPStatus(status).phrase
+            return render(request, "console/page.html", title, status=status, lead=reason)
+
+        return super().admin_view(explaining, cacheable)
 
     def get_urls(self) -> list[Any]:
         pages: list[URLPattern] = [

@@ -1,17 +1,30 @@
 from typing import Any
 
 from django.contrib import admin
+from django.core.paginator import Paginator
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
+from django.utils.functional import cached_property
 
 from agentserver.core.models import ApiKey, Secret
+
+
+class CappedPaginator(Paginator):
+    """Counting a big table takes seconds. Rows past the cap are found by searching."""
+
+    @cached_property
+    def count(self) -> int:
+        rows: Any = self.object_list
+        return rows.order_by().values("pk")[:10_000].count()
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):
     """Rows change only through the functions that the API uses, never through a form."""
 
+    paginator = CappedPaginator
     show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

@@ -2,17 +2,12 @@
 
 import shutil
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
-from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import Deployment
+from tests.console.support import PASSWORD
 
-CONFIG = Path(__file__).parent / "app/langgraph.json"
-PASSWORD = "only for these tests"
-STAFF = {"admin": None, "olivia": "Operator", "omar": "Operator", "audrey": "Auditor"}
 PATIENCE_MS = 60_000
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -21,26 +16,8 @@ FLAGS = [
 
 
 @pytest.fixture(scope="session")
-def deployment():
-    with Deployment(CONFIG) as deployment:
-        for name, group in STAFF.items():
-            add_staff(deployment, name, group)
-        deployment.start()
-        yield deployment
-
-
-def add_staff(deployment, name, group):
-    deployment.sql(
-        """INSERT INTO auth_user (username, password, is_superuser, is_staff, is_active,
-                                  first_name, last_name, email, date_joined)
-           VALUES (%s, %s, %s, true, true, '', '', '', now())""",
-        [name, PBKDF2PasswordHasher().encode(PASSWORD, "salt", iterations=1), group is None],
-    )
-    deployment.sql(
-        """INSERT INTO auth_user_groups (user_id, group_id)
-           SELECT u.id, g.id FROM auth_user u, auth_group g WHERE username = %s AND g.name = %s""",
-        [name, group],
-    )
+def deployment(admin_deployment):
+    return admin_deployment
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
+import secrets
 from typing import Any
 
+from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 from django.db import OperationalError
@@ -15,3 +17,15 @@ class Command(BaseCommand):
         except OperationalError as error:
             raise CommandError(f"Cannot use the database at DATABASE_URI: {error}") from None
         # Steps that need the tables go here. What they print appears just above the URLs.
+        self.stdout.write(_way_to_sign_in())
+
+
+def _way_to_sign_in() -> str:
+    if first := User.objects.filter(is_superuser=True).order_by("pk").first():
+        name = first.username
+        return f"Sign in to the admin as {name}. New password: agentserver changepassword {name}"
+    if User.objects.filter(username="admin").exists():
+        return "The admin has no superuser. To make one: agentserver createsuperuser"
+    password = secrets.token_urlsafe(12)
+    User.objects.create_superuser("admin", password=password)
+    return f"Sign in to the admin as admin, with this password (shown only once): {password}"

@@ -1,0 +1,44 @@
+"""Buttons that change something."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple
+
+from django.contrib import messages
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+from rest_framework.exceptions import APIException
+
+from agentserver.console import display, site
+from agentserver.core.errors import explained
+
+
+class Done(NamedTuple):
+    message: str
+    url: str | None = None
+
+
+def action(route: str, name: str, back: str) -> Callable[[Callable[..., Done]], site.View]:
+    """Serve a POST that needs the permission `console.<name>`, in one transaction.
+
+    `route` has a `pk`, and `back` names the page of that row, where a refusal is shown.
+    """
+
+    def declare(work: Callable[..., Done]) -> site.View:
+        @wraps(work)
+        def view(request: HttpRequest, pk: Any) -> HttpResponse:
+            origin = display.address(back, pk)
+            try:
+                with transaction.atomic():
+                    done = work(request, pk)
+            except APIException as error:
+                messages.error(request, f"Nothing was done. {explained(error)[1]}")
+                return redirect(origin)
+            messages.success(request, done.message)
+            return redirect(done.url or origin)
+
+        return site.page(route, name, f"console.{name}")(require_POST(view))
+
+    return declare

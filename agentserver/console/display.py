@@ -1,0 +1,143 @@
+"""Values as HTML. Whatever users or models wrote is escaped, and cut if it is long."""
+
+import json
+from datetime import datetime, timedelta
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.http import urlencode
+
+from agentserver.core.encoding import plain, storable
+from agentserver.core.secrets import is_secret
+from runs.models import Cause
+
+HIDDEN = "(hidden)"
+NOTHING = "–"
+LONGEST_TEXT = 20_000
+LONGEST_CELL = 120
+
+_TONES = {
+    **dict.fromkeys(("success", "delivered", "reviewed", "current", "live", "active"), "good"),
+    **dict.fromkeys(("interrupted", "cancelling", "unanswered", "paused"), "warn"),
+    **dict.fromkeys(("error", "timeout", "failed", "rollback", "silent"), "bad"),
+    **dict.fromkeys(("running", "busy", "pending"), "info"),
+}
+_PAGES = {
+    **dict.fromkeys(("run_id", "last_run_id", "superseded_by"), "runs_run"),
+    "thread_id": "threads_thread",
+    "assistant_id": "assistants_assistant",
+    "cron_id": "crons_cron",
+    "delivery_id": "webhooks_delivery",
+}
+
+
+def address(name: str, *arguments: Any, **query: Any) -> str:
+    url = reverse(f"admin:{name}", args=arguments)
+    return f"{url}?{urlencode(query)}" if query else url
+
+
+def link(url: str, text: object) -> str:
+    return format_html('<a href="{}">{}</a>', url, clipped(text, LONGEST_CELL))
+
+
+def reference(identifier: object, name: str) -> str:
+    """A short id that leads to its page. `name` is a column's, such as `run_id`."""
+    if identifier is None:
+        return NOTHING
+    url = address(f"{_PAGES[name]}_change", identifier)
+    return format_html(
+        '<a class="mono" href="{}" title="{}">{}</a>', url, identifier, short(identifier)
+    )
+
+
+def short(identifier: object) -> str:
+    """The end, since time-ordered ids begin alike."""
+    return str(identifier)[-8:]
+
+
+def badge(status: object) -> str:
+    return format_html('<span class="badge {}">{}</span>', _TONES.get(str(status), ""), status)
+
+
+def moment(when: datetime | None) -> str:
+    if when is None:
+        return NOTHING
+    text = f"{when:%Y-%m-%d %H:%M:%S}"
+    return format_html('<time datetime="{0}" title="{0}">{1}</time>', when.isoformat(), text)
+
+
+def duration(length: timedelta | None) -> str:
+    if length is None:
+        return NOTHING
+    seconds = max(length.total_seconds(), 0)
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+def clipped(value: object, limit: int = LONGEST_TEXT) -> str:
+    text = str(value)
+    rest = f"… ({len(text) - limit:,} more characters)" if len(text) > limit else ""
+    return storable(text[:limit]) + rest
+
+
+def as_json(value: Any, indent: int | None = 2) -> str:
+    return json.dumps(plain(value), indent=indent, ensure_ascii=False)
+
+
+def document(value: Any) -> str:
+    return format_html("<pre>{}</pre>", clipped(as_json(value)))
+
+
+def redacted(value: Any) -> Any:
+    """A config, or something that may hold one, without its secrets."""
+    if isinstance(value, list):
+        return [redacted(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {key: _redacted_item(key, item) for key, item in value.items()}
+
+
+def _redacted_item(key: str, item: Any) -> Any:
+    if item and is_secret(key) and key != "feedback_keys":
+        return HIDDEN
+    return _without_credentials(item) if key in ("webhook", "url") else redacted(item)
+
+
+def _without_credentials(url: Any) -> Any:
+    if not isinstance(url, str):
+        return redacted(url)
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return HIDDEN
+    host = parts.netloc.rpartition("@")[2]
+    return parts._replace(netloc=host, query=parts.query and HIDDEN).geturl()
+
+
+def field(name: str, value: Any, *, brief: bool) -> str:
+    """A column's value, going by its name and type. `brief` is for a table's cell."""
+    match value:
+        case None | "":
+            return NOTHING
+        case _ if name in _PAGES:
+            return reference(value, name)
+        case datetime():
+            return moment(value)
+        case bool():
+            return "yes" if value else "no"
+        case dict() | list() if brief or not value:
+            text = clipped(as_json(redacted(value), None), LONGEST_CELL)
+            return format_html("<code>{}</code>", text)
+        case dict() | list():
+            return document(redacted(value))
+        case _ if name.endswith("status"):
+            return badge(value)
+        case _ if name in ("cause", "cancel_reason"):
+            return dict(Cause.choices).get(value, value)
+        case _ if name in ("webhook", "url"):
+            value = _without_credentials(value)
+    return clipped(value, LONGEST_CELL if brief else LONGEST_TEXT)

@@ -1,0 +1,61 @@
+"""The form above a list."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from django import forms
+from django.db.models import QuerySet
+
+from assistants.models import Assistant
+
+_MOST_CHOICES = 200
+
+
+class Filters(forms.Form):
+    """A field narrows by the column of its name, by its entry in `lookups`, or by `by_<name>`."""
+
+    lookups: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments, label_suffix="")
+        for field in self.fields.values():
+            field.required = False
+
+    def narrow(self, rows: QuerySet) -> QuerySet:
+        if not self.is_valid():
+            return rows.none()
+        for name, value in self.cleaned_data.items():
+            if value in (None, ""):
+                continue
+            if method := getattr(self, f"by_{name}", None):
+                rows = method(rows, value)
+            else:
+                rows = rows.filter(**{self.lookups.get(name, name): value})
+        return rows
+
+    @property
+    def status_code(self) -> int:
+        return 400 if self.errors else 200
+
+
+def choice(choices: Iterable[tuple[Any, Any]], label: str | None = None) -> forms.ChoiceField:
+    return forms.ChoiceField(choices=[("", "Any"), *choices], label=label)
+
+
+def time(label: str) -> forms.DateTimeField:
+    widget = forms.DateTimeInput({"type": "datetime-local"})
+    return forms.DateTimeField(label=f"{label} (UTC)", widget=widget)
+
+
+class _AssistantSelect(forms.Select):
+    """Lists the first assistants. Any other is chosen from its own page, by its id."""
+
+    def optgroups(self, name: str, value: list[str], attrs: Any = None) -> Any:
+        oldest = Assistant.objects.order_by("created_at")[:_MOST_CHOICES]
+        names = {str(pk): label[:60] for pk, label in oldest.values_list("pk", "name")}
+        self.choices = list({"": "Any", **{pk: pk for pk in value if pk}, **names}.items())
+        return super().optgroups(name, value, attrs)
+
+
+def assistant() -> forms.UUIDField:
+    return forms.UUIDField(label="Assistant", widget=_AssistantSelect)

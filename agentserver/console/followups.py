@@ -1,0 +1,121 @@
+"""Runs that staff start on a user's behalf: answers to interrupts, and retries."""
+
+from uuid import UUID
+
+from django.http import HttpRequest
+
+from agentserver.console import audit
+from agentserver.console.models import StaffAction
+from agentserver.core import backends, runconfig
+from agentserver.core.encoding import Json
+from agentserver.core.errors import Conflict, NotFound
+from agentserver.core.serializers import validated
+from agentserver.protocols.invocations import driver as invocations
+from runs import admission
+from runs.models import Run, RunStatus, Strategy
+from runs.serializers import RunCreate
+from threads import access
+from threads.models import Thread
+
+RETRIABLE = (RunStatus.ERROR, RunStatus.TIMEOUT, RunStatus.INTERRUPTED)
+
+_INHERITED = (
+    *("stream_mode", "interrupt_before", "interrupt_after", "durability", "webhook"),
+    *("feedback_keys", "langsmith_tracer"),
+)
+
+
+def last_run(thread: Thread) -> Run | None:
+    """The last that began: it wrote the state, so its user and config fit the graph."""
+    return thread.runs.filter(attempt__gt=0).order_by("-created_at").first()
+
+
+def state_token(thread: Thread) -> str:
+    """Ids are not enough: a node that asks twice gives both questions the same one."""
+    return thread.state_updated_at.isoformat()
+
+
+def lock_unchanged(thread_id: UUID, seen: str) -> Thread:
+    """Of two people who saw the same state, only the first gets past this."""
+    thread = access.lock(thread_id)
+    if thread.unfinished_runs or state_token(thread) != seen:
+        raise Conflict(_overtaken(thread))
+    return thread
+
+
+def resume(request: HttpRequest, thread: Thread, answers: Json | None, note: str) -> Run:
+    """Answer a locked thread's interrupts by id, or with None go on past a breakpoint."""
+    given = {"command": {"resume": answers}} if answers else {}
+    run = _start(request, last_run(thread) or _stand_in(thread), thread.pk, given)
+    action = "answer" if answers else "continue"
+    audit.record(request, action, f"Thread {thread.pk}", note, thread_id=thread.pk, run_id=run.pk)
+    return run
+
+
+def retry(request: HttpRequest, run: Run) -> Run:
+    if not (thread := access.try_lock(run.thread_id)):
+        raise NotFound("The run's thread is gone.")
+    if run.status not in RETRIABLE:
+        raise Conflict("Only a run that failed or was stopped can be retried.")
+    if earlier := StaffAction.objects.filter(action="retry", run_id=run.pk).first():
+        raise Conflict(f"{earlier.staff} has retried this run already.")
+    again = _start(request, run, None if thread.discarded else thread.pk, _repeated(run, thread))
+    note = f"Started run {again.pk}."
+    audit.record(request, "retry", f"Run {run.pk}", note, thread_id=thread.pk, run_id=run.pk)
+    return again
+
+
+def _repeated(run: Run, thread: Thread) -> Json:
+    """Nothing, if the thread stands where the run left it: its input must not go in twice."""
+    head = {"thread_id": str(thread.pk), "checkpoint_ns": ""}
+    stored = None if thread.discarded else backends.checkpointer().get_tuple({"configurable": head})
+    if stored and stored.metadata.get("run_id") == str(run.pk):
+        return {}
+    if _is_invocation(run):
+        raise Conflict("This invocation's message must be sent again by its client.")
+    if not run.kwargs.get("input") and thread.runs.filter(created_at__gt=run.created_at).exists():
+        raise Conflict("This run went on from a state that the thread has since left.")
+    return {name: run.kwargs.get(name) for name in ("input", "command", "checkpoint")}
+
+
+def _start(request: HttpRequest, model: Run, thread_id: UUID | None, given: Json) -> Run:
+    """With the user, assistant version, config and webhook of `model`."""
+    config = dict(model.config)
+    own = runconfig.own_values(config.pop("configurable", {}))
+    options = {
+        **{name: model.kwargs.get(name) for name in _INHERITED},
+        "assistant_id": str(model.assistant_id),
+        "config": config,
+        "context": {**own, **model.kwargs.get("context", {})},
+        "metadata": model.metadata,
+        "stream_subgraphs": model.kwargs.get("subgraphs", False),
+        "multitask_strategy": Strategy.REJECT.value,
+        **given,
+    }
+    origin = admission.Origin(
+        assistant_version=model.assistant_version,
+        private_configurable=model.private.get("configurable", {}),
+        driver=None if _is_invocation(model) else model.private.get("driver"),
+        base_url=model.private.get("base_url", ""),
+    )
+    caller = audit.caller(request, model.user)
+    return admission.admit(caller, thread_id, validated(RunCreate, options), origin)
+
+
+def _is_invocation(run: Run) -> bool:
+    """Its input is a message for its own driver, and its result is owed to one request."""
+    return run.private.get("driver") == invocations.NAME
+
+
+def _stand_in(thread: Thread) -> Run:
+    """For a copied thread, or one whose runs were deleted."""
+    assistant = thread.config.get("configurable", {}).get("assistant_id") or thread.graph_id
+    return Run(assistant_id=assistant or "", assistant_version=0, config=thread.config)
+
+
+def _overtaken(thread: Thread) -> str:
+    latest = thread.runs.order_by("-created_at").values_list("pk", flat=True).first()
+    answers = StaffAction.objects.filter(action__in=("answer", "continue"))
+    if latest and (first := answers.filter(run_id=latest).first()):
+        return f"{first.staff} answered first."
+    return "The thread has moved on since you opened it."

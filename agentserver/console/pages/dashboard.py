@@ -1,0 +1,122 @@
+"""The first page. Every count is capped or comes from the tallies."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db.models import Min
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+
+from agentserver.console import display, tallies
+from agentserver.console.display import address
+from agentserver.console.pages import crons, inbox, interruptions, workers
+from agentserver.console.reading import capped_count
+from agentserver.console.site import page, render
+from agentserver.console.tables import related
+from crons.models import Cron
+from runs.models import Run, RunStatus, WorkerProcess
+from threads.models import Thread
+from webhooks.models import Delivery
+
+
+class Figure(NamedTuple):
+    label: str
+    value: str
+    note: str
+    url: str
+    tone: str = ""
+
+
+@page("", "index", None)
+def dashboard(request: HttpRequest) -> HttpResponse:
+    if not request.user.has_perm("runs.view_run"):
+        lead = "Your account may not see runs. The Auditor and Operator groups may."
+        return render(request, "console/page.html", "Welcome", lead=lead)
+    now, span = timezone.now(), request.GET.get("span", "")
+    span = span if span in tallies.SPANS else "24h"
+    return render(
+        request,
+        "console/dashboard.html",
+        "Dashboard",
+        lead=f"As of {now:%Y-%m-%d %H:%M:%S}. All times are UTC.",
+        figures=[_queue(), _longest_wait(now), _slots(), _waiting(), _crons(), _webhooks()],
+        span=span,
+        spans=tallies.SPANS,
+        chart=_chart(tallies.bars(span, now)),
+        workers=related(request, WorkerProcess, 8, "name", "status", "load"),
+        stops=request.user.has_perm("runs.view_transition") and interruptions.stops()[:5],
+    )
+
+
+def _queue() -> Figure:
+    depth = capped_count(Run.objects.filter(status=RunStatus.PENDING), 10_000)
+    url = address("runs_run_changelist", status=RunStatus.PENDING)
+    return Figure("Queue depth", depth, "pending runs", url)
+
+
+def _longest_wait(now: datetime) -> Figure:
+    since = Thread.with_discarded.filter(ready_at__lte=now).aggregate(at=Min("ready_at"))["at"]
+    url = address("runs_run_changelist", status=RunStatus.PENDING)
+    tone = "warn" if since and (now - since).total_seconds() > 60 else ""
+    wait = display.duration(now - since) if since else "0 s"
+    return Figure("Oldest wait", wait, "for a free slot", url, tone)
+
+
+def _slots() -> Figure:
+    live = list(workers.live().values_list("active", "slots"))
+    value = f"{sum(active for active, _ in live)} / {sum(slots for _, slots in live)}"
+    note = f"on {len(live)} live worker{'' if len(live) == 1 else 's'}"
+    url = address("runs_workerprocess_changelist")
+    return Figure("Slots in use", value, note, url, "" if live else "bad")
+
+
+def _waiting() -> Figure:
+    count = capped_count(inbox.waiting())
+    return Figure("Waiting for a human", count, "threads", address("inbox"), _if_any(count, "warn"))
+
+
+def _crons() -> Figure:
+    count = capped_count(crons.failing(crons.with_outcome(Cron.objects.all())))
+    url = address("crons_cron_changelist", state="failing")
+    return Figure("Failing crons", count, "at their last firing", url, _if_any(count, "bad"))
+
+
+def _webhooks() -> Figure:
+    failed = capped_count(Delivery.objects.filter(status=Delivery.Status.FAILED))
+    retrying = Delivery.objects.filter(status=Delivery.Status.PENDING, attempt_count__gt=0)
+    url = address("webhooks_delivery_changelist", status=Delivery.Status.FAILED)
+    note = f"and {capped_count(retrying)} being retried"
+    return Figure("Failed webhooks", failed, note, url, _if_any(failed, "bad"))
+
+
+def _if_any(count: str, tone: str) -> str:
+    return "" if count == "0" else tone
+
+
+def _chart(bars: list[tallies.Bar]) -> dict[str, Any]:
+    highest = max(sum(bar.runs.values()) for bar in bars)
+    whole = {"start": bars[0].start, "end": bars[-1].end}
+    return {
+        "highest": f"{highest:,}",
+        "bars": [
+            {
+                "start": bar.start,
+                "parts": [
+                    {**_part(status, runs, bar.start, bar.end), "share": 100 * runs / highest}
+                    for status, runs in bar.runs.items()
+                    if runs
+                ],
+            }
+            for bar in bars
+        ],
+        "totals": [
+            _part(status, sum(bar.runs[status] for bar in bars), **whole)
+            for status in tallies.STATUSES
+        ],
+    }
+
+
+def _part(status: str, runs: int, start: datetime, end: datetime) -> dict[str, Any]:
+    period = {"since": f"{start:%Y-%m-%dT%H:%M}", "until": f"{end:%Y-%m-%dT%H:%M}"}
+    url = address("runs_transition_changelist", status=status, **period)
+    return {"status": status, "runs": f"{runs:,}", "url": url}

@@ -1,0 +1,93 @@
+"""Threads that wait for a person's answer."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+from rest_framework.exceptions import APIException
+
+from agentserver.console import display, followups, questions, reading, states, transcript
+from agentserver.console.site import page, render, require
+from agentserver.core.errors import Conflict, explained
+from threads import access
+from threads.models import Thread, ThreadStatus
+
+_CONTEXT_MESSAGES = 6
+
+
+def waiting() -> QuerySet[Thread]:
+    return Thread.objects.filter(status=ThreadStatus.INTERRUPTED, waiting_since__isnull=False)
+
+
+@page("inbox/", "inbox", "threads.view_thread")
+def inbox(request: HttpRequest) -> HttpResponse:
+    threads = waiting().defer("values", "interrupts").annotate(stored=reading.Stored("interrupts"))
+    found = reading.page_of(request, threads, "waiting_since", 25)
+    entries = [_entry(thread) for thread in found.rows]
+    return render(request, "console/inbox.html", "Approval inbox", page=found, entries=entries)
+
+
+def _entry(thread: Any) -> dict[str, Any]:
+    interrupts = reading.decoded(thread.stored)
+    readable = isinstance(interrupts, dict)
+    return {
+        "thread": thread,
+        "waited": timezone.now() - thread.waiting_since,
+        "questions": questions.asked(interrupts)[:3] if readable else [],
+        "problem": "" if readable else interrupts,
+    }
+
+
+@page("inbox/<uuid:pk>/", "answer", "threads.view_thread")
+def answer(request: HttpRequest, pk: UUID) -> HttpResponse:
+    if request.method == "POST":
+        return _answered(request, pk)
+    thread = access.find(pk)
+    if thread.unfinished_runs or not thread.interrupts:
+        messages.info(request, "This thread is not waiting for an answer.")
+        return _to_thread(pk)
+    return _form(request, thread, questions.asked(thread.interrupts))
+
+
+def _answered(request: HttpRequest, pk: UUID) -> HttpResponse:
+    require(request, "console.answer_interrupt")
+    try:
+        with transaction.atomic():
+            thread = followups.lock_unchanged(pk, request.POST.get("seen", ""))
+            if not (asked := questions.asked(thread.interrupts, request.POST)):
+                raise Conflict("The thread is not waiting for an answer.")
+            if valid := all(form.is_valid() for question in asked for form in question.forms):
+                answers = {question.id: question.answer for question in asked}
+                followups.resume(request, thread, answers, " ".join(q.outline for q in asked))
+    except APIException as error:
+        messages.error(request, f"Your answer was not sent. {explained(error)[1]}")
+        return _to_thread(pk)
+    if not valid:
+        return _form(request, thread, asked, status=400)
+    messages.success(request, "Your answer was sent, and the thread goes on.")
+    return _to_thread(pk)
+
+
+def _form(
+    request: HttpRequest, thread: Thread, asked: list[questions.Question], status: int = 200
+) -> HttpResponse:
+    so_far = transcript.of(reading.attempt(states.copy, thread).value)
+    return render(
+        request,
+        "console/answer.html",
+        f"Thread {display.short(thread.pk)} is waiting",
+        status=status,
+        thread=thread,
+        questions=asked,
+        seen=followups.state_token(thread),
+        recent=so_far.messages[-_CONTEXT_MESSAGES:],
+    )
+
+
+def _to_thread(pk: UUID) -> HttpResponse:
+    return redirect(display.address("threads_thread_change", pk))

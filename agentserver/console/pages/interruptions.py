@@ -1,0 +1,147 @@
+"""Auditing runs that were stopped. These pages read the audit trail, which outlives the runs."""
+
+from typing import Any
+
+from django import forms
+from django.db.models import OuterRef, QuerySet, Subquery, TextField
+from django.db.models.functions import Cast
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+
+from agentserver.console import audit, display, exports, filters, reading, states
+from agentserver.console.actions import Done, action
+from agentserver.console.models import StaffAction
+from agentserver.console.site import page, render
+from agentserver.console.tables import related
+from agentserver.core.encoding import Json, storable
+from agentserver.core.errors import BadRequest, NotFound
+from assistants.models import Assistant
+from runs.models import STOPPED, Cause, Run, Transition
+from threads.models import Thread
+
+_VIEW = "runs.view_transition"
+_LONGEST_NOTE = 4000
+_CAUSES = {
+    Cause.USER: "A client cancelled or deleted it",
+    Cause.STAFF: "A staff member stopped it",
+    Cause.STRATEGY: "A newer run replaced it",
+    Cause.DISCONNECT: "Its client disconnected",
+    Cause.TIMEOUT: "It ran out of time",
+    Cause.LOST_LEASE: "Its worker died or froze",
+    Cause.SHUTDOWN: "Its worker shut down",
+}
+_EXPORTED = (
+    *("at", "run_id", "thread_id", "assistant_id", "assistant_name", "user_id", "status"),
+    *("cause", "actor", "superseded_by", "checkpoint_id", "worker", "attempt"),
+    *("reviewed_by", "reviewed_at", "review_note"),
+)
+
+
+class StopFilters(filters.Filters):
+    cause = filters.choice((cause.value, cause.label) for cause in _CAUSES)
+    assistant_id = filters.assistant()
+    user_id = forms.CharField(label="User")
+    since = filters.time("From")
+    until = filters.time("Until")
+    reviewed = filters.choice([("no", "No"), ("yes", "Yes")])
+    lookups = {"since": "at__gte", "until": "at__lt"}
+
+    def by_reviewed(self, found: QuerySet, answer: str) -> QuerySet:
+        if answer == "no":
+            return found.filter(reviewed_by=None)
+        reviewed = StaffAction.objects.filter(action=StaffAction.REVIEW).values("run_id")
+        return found.filter(run_id__in=reviewed).exclude(reviewed_by=None)
+
+
+def stops() -> QuerySet:
+    """A review covers the times that its run had been stopped by then."""
+    reviews = StaffAction.objects.filter(
+        action=StaffAction.REVIEW, run_id=OuterRef("run_id"), at__gte=OuterRef("at")
+    ).order_by("-pk")
+    names = Assistant.objects.filter(pk=OuterRef("assistant_id")).values("name")
+    found = Transition.objects.filter(STOPPED).order_by("-at")
+    return found.annotate(
+        assistant_name=Subquery(names),
+        reviewed_by=Subquery(reviews.values("staff")[:1]),
+        reviewed_at=Subquery(reviews.values("at")[:1]),
+        stored_note=Subquery(reviews.values(text=Cast("note", TextField()))[:1]),
+    )
+
+
+@page("interruptions/", "interruptions", _VIEW)
+def listing(request: HttpRequest) -> HttpResponse:
+    chosen = StopFilters(request.GET)
+    return render(
+        request,
+        "console/interruptions.html",
+        "Interrupted runs",
+        status=chosen.status_code,
+        filters=chosen,
+        page=reading.page_of(request, chosen.narrow(stops()), "-at"),
+    )
+
+
+@page("interruptions/export.<slug:kind>", "export_interruptions", _VIEW)
+def export(request: HttpRequest, kind: str) -> HttpResponseBase:
+    if kind not in exports.FORMATS:
+        raise NotFound(f"The formats are {' and '.join(exports.FORMATS)}.")
+    if not (chosen := StopFilters(request.GET)).is_valid():
+        raise BadRequest(f"These filters are not valid: {', '.join(chosen.errors)}.")
+    audit.record(request, "export", "Interrupted runs", f"{kind} {request.GET.urlencode()}")
+    batches = reading.batches(chosen.narrow(stops()), "-at")
+    records = ([_record(stop) for stop in batch] for batch in batches)
+    return exports.download("interrupted-runs", kind, _EXPORTED, records)
+
+
+def _record(stop: Any) -> Json:
+    stop.review_note = reading.decoded(stop.stored_note)
+    return {name: getattr(stop, name) for name in _EXPORTED}
+
+
+@page("interruptions/<int:pk>/", "interruption", _VIEW)
+def detail(request: HttpRequest, pk: int) -> HttpResponse:
+    stop = _stop(pk)
+    actions = StaffAction.objects.filter(run_id=stop.run_id, action=StaffAction.REVIEW)
+    reviews = actions.defer("note").annotate(stored=reading.Stored("note")).order_by("pk")
+    columns = ("at", "status", "cause", "actor", "attempt")
+    return render(
+        request,
+        "console/interruption.html",
+        f"Run {display.short(stop.run_id)}",
+        stop=stop,
+        why=_CAUSES.get(stop.cause, stop.cause),
+        status_now=Run.objects.filter(pk=stop.run_id).values_list("status", flat=True).first(),
+        calls=reading.attempt(_unanswered, request, stop),
+        history=related(request, Transition, 50, *columns, run_id=stop.run_id),
+        reviews=[(review, reading.decoded(review.stored)) for review in reviews],
+        longest_note=_LONGEST_NOTE,
+    )
+
+
+def _unanswered(request: HttpRequest, stop: Transition) -> list[Any]:
+    if not request.user.has_perm("threads.view_thread"):
+        raise NotFound("Your account may not see threads.")
+    if stop.status == Transition.ROLLED_BACK:
+        raise NotFound("The rollback erased all that the run wrote.")
+    if not (stop.attempt and stop.checkpoint_id):
+        return []
+    threads = Thread.with_discarded.defer("values", "interrupts")
+    if not (thread := threads.filter(pk=stop.thread_id).first()):
+        raise NotFound("The thread is gone.")
+    return states.unanswered_calls(thread, stop.checkpoint_id)
+
+
+@action("interruptions/<int:pk>/review/", "review_run", back="interruption")
+def review(request: HttpRequest, pk: int) -> Done:
+    stop, note = _stop(pk), storable(request.POST.get("note", "")).replace("\r\n", "\n").strip()
+    if len(note) > _LONGEST_NOTE:
+        raise BadRequest(f"A note holds at most {_LONGEST_NOTE} characters.")
+    ids = {"thread_id": stop.thread_id, "run_id": stop.run_id}
+    audit.record(request, StaffAction.REVIEW, f"Run {stop.run_id}", note, **ids)
+    return Done("Marked as reviewed.")
+
+
+def _stop(pk: int) -> Any:
+    if not (stop := stops().filter(pk=pk).first()):
+        raise NotFound("There is no such record. It may be past retention.")
+    return stop

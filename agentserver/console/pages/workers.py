@@ -1,0 +1,38 @@
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.html import format_html
+
+from agentserver.console import display
+from agentserver.console.tables import TableAdmin
+from runs.models import WorkerProcess
+
+
+def live() -> QuerySet[WorkerProcess]:
+    return WorkerProcess.objects.filter(seen_at__gte=_silent_before())
+
+
+def _silent_before() -> datetime:
+    return timezone.now() - timedelta(seconds=settings.LEASE_SECONDS)
+
+
+@admin.register(WorkerProcess)
+class WorkerAdmin(TableAdmin):
+    title = "Workers"
+    lead = "A worker that is silent for as long as a lease loses its runs to the others."
+    columns = ("name", "status", "load", "seen_at")
+    labels = {"load": "Slots in use", "seen_at": "Last seen"}
+    order = "name"
+
+    def show_status(self, worker: WorkerProcess) -> str:
+        return display.badge("live" if worker.seen_at >= _silent_before() else "silent")
+
+    def show_load(self, worker: WorkerProcess) -> str:
+        url = display.address("runs_run_changelist", status="running", worker=worker.name)
+        return format_html(
+            '<a href="{0}"><progress value="{1}" max="{2}"></progress> {1} / {2}</a>',
+            *(url, worker.active, worker.slots),
+        )

@@ -1,0 +1,139 @@
+"""A thread's interrupts as forms: decisions on tool calls where the shape is known, else JSON."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+from pydantic import BaseModel, Field, ValidationError
+from rest_framework.exceptions import APIException
+
+from agentserver.console import display
+from agentserver.core import parsing
+from agentserver.core.encoding import Json
+
+_DECISIONS = {"approve": "Approve", "edit": "Edit", "reject": "Reject", "respond": "Answer"}
+
+
+class ToolCall(BaseModel):
+    name: str
+    args: Json
+    description: str = ""
+
+
+class _Review(BaseModel):
+    action_name: str
+    allowed_decisions: list[str]
+
+
+class _Batch(BaseModel):
+    """What `HumanInTheLoopMiddleware` asks by default."""
+
+    action_requests: list[ToolCall] = Field(min_length=1)
+    review_configs: list[_Review]
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return parsing.parsed_json(text.encode())
+    except APIException as error:
+        raise forms.ValidationError(str(error.detail).removeprefix("body: ").capitalize()) from None
+
+
+class DecisionForm(forms.Form):
+    arguments = forms.CharField(required=False, widget=forms.Textarea({"rows": 6}))
+    message = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}))
+
+    def __init__(self, data: Any, prefix: str, call: ToolCall, allowed: list[str]) -> None:
+        super().__init__(data, prefix=prefix, initial={"arguments": display.as_json(call.args)})
+        self.call = call
+        choices = [(name, label) for name, label in _DECISIONS.items() if name in allowed]
+        self.fields["decision"] = forms.ChoiceField(choices=choices, widget=forms.RadioSelect)
+
+    def clean(self) -> Json:
+        kind, message = self.cleaned_data.get("decision"), self.cleaned_data.get("message")
+        self.answer: Json = {"type": kind}
+        if kind == "edit":
+            self.answer["edited_action"] = {"name": self.call.name, "args": self._arguments()}
+        elif kind == "respond" and not message:
+            raise forms.ValidationError("Write the answer that stands in for the tool's result.")
+        elif kind in ("respond", "reject") and message:
+            self.answer["message"] = message
+        return self.cleaned_data
+
+    def _arguments(self) -> Json:
+        if not isinstance(arguments := _parsed(self.cleaned_data.get("arguments", "")), dict):
+            raise forms.ValidationError("The arguments must be a JSON object.")
+        return arguments
+
+
+class JsonForm(forms.Form):
+    text = forms.CharField(label="Answer as JSON", widget=forms.Textarea({"rows": 3}))
+
+    def clean_text(self) -> str:
+        self.answer = _parsed(self.cleaned_data["text"])
+        return self.cleaned_data["text"]
+
+
+@dataclass
+class Question:
+    id: str
+    value: Any
+    schema: Json | None
+    forms: list[Any]
+    batched: bool = False
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [form.call for form in self.forms if isinstance(form, DecisionForm)]
+
+    @property
+    def answer(self) -> Any:
+        answers = [form.answer for form in self.forms]
+        return {"decisions": answers} if self.batched else answers[0]
+
+    @property
+    def outline(self) -> str:
+        """For the audit trail, which keeps no content."""
+        if not self.calls:
+            return f"Answered interrupt {self.id}."
+        return " ".join(f"{form.call.name}: {form.answer['type']}." for form in self.forms)
+
+    @property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else display.as_json(self.value, None)
+
+
+def asked(interrupts: Json, data: QueryDict | None = None) -> list[Question]:
+    """`interrupts` is a thread's. Field names carry the id, so an answer fits no other question."""
+    by_id = {each["id"]: each for of_task in interrupts.values() for each in of_task}
+    return [_question(interrupt, data) for interrupt in by_id.values()]
+
+
+def _question(interrupt: Json, data: QueryDict | None) -> Question:
+    id_, value, schema = interrupt["id"], interrupt["value"], interrupt.get("response_schema")
+    try:
+        single = isinstance(value, dict) and value.get("type") == "tool_approval"
+        calls = [(ToolCall(**value), list(_kinds(schema)))] if single else _batch(value)
+    except ValidationError:
+        calls = []
+    if not calls or not all(_DECISIONS.keys() & allowed for _, allowed in calls):
+        return Question(id_, value, schema, [JsonForm(data, prefix=id_)])
+    decisions = [DecisionForm(data, f"{id_}-{at}", *call) for at, call in enumerate(calls)]
+    return Question(id_, value, schema, decisions, batched=not single)
+
+
+def _batch(value: Any) -> list[tuple[ToolCall, list[str]]]:
+    batch = _Batch.model_validate(value)
+    allowed = {review.action_name: review.allowed_decisions for review in batch.review_configs}
+    return [(call, allowed.get(call.name, [])) for call in batch.action_requests]
+
+
+def _kinds(schema: Any) -> Iterator[str]:
+    """In its `per_call` mode the middleware names the allowed decisions only in this schema."""
+    match schema:
+        case {"discriminator": {"mapping": dict(kinds)}}:
+            yield from kinds
+        case {"properties": {"type": {"const": str(kind)}}}:
+            yield kind

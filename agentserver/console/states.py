@@ -1,0 +1,47 @@
+"""A thread's state and graph, as its own user's run would have them. Any of these may fail."""
+
+from typing import Any
+
+from langchain_core.messages import convert_to_messages
+from langgraph.types import StateSnapshot
+
+from agentserver.console import followups
+from agentserver.core.auth import Caller, User
+from agentserver.core.encoding import Json
+from agentserver.core.errors import NotFound
+from assistants import introspection
+from assistants.models import Assistant
+from runs.execution import toolcalls
+from threads import access, state, values
+from threads.models import Thread
+
+
+def user(thread: Thread) -> User | None:
+    """A graph factory may need one."""
+    run = followups.last_run(thread)
+    return run.user if run else None
+
+
+def snapshot(thread: Thread, checkpoint_id: str | None = None) -> StateSnapshot:
+    checkpoint = {"checkpoint_id": checkpoint_id} if checkpoint_id else None
+    return state.read(thread, user(thread), checkpoint)
+
+
+def copy(thread: Thread) -> Any:
+    """The values as the last run left them. This needs no graph."""
+    return values.whole(access.find(thread.pk, whole=True, discarded=True))
+
+
+def graph(thread: Thread) -> Json:
+    if not thread.graph_id:
+        raise NotFound("The thread has had no run.")
+    assistant_id = thread.state_config.get("configurable", {}).get("assistant_id")
+    as_run = Assistant(pk=assistant_id, graph_id=thread.graph_id, config=thread.state_config)
+    return introspection.drawing(Caller(user(thread)), as_run)
+
+
+def unanswered_calls(thread: Thread, checkpoint_id: str) -> list[Any]:
+    if not (found := snapshot(thread, checkpoint_id)).created_at:
+        raise NotFound("The checkpoint is no longer stored.")
+    messages = found.values.get("messages") if isinstance(found.values, dict) else None
+    return toolcalls.unanswered(convert_to_messages(messages or []))

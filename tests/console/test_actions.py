@@ -1,0 +1,100 @@
+from uuid import uuid4
+
+import pytest
+
+from tests.console.support import at_rest, say, stop_of, stuck_in_a_tool, words
+from tests.harness import eventually, free_port
+
+ID = uuid4()
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(f"runs/{ID}/{verb}/" for verb in ("cancel", "rollback", "retry")),
+        *(f"crons/{ID}/{verb}/" for verb in ("pause", "fire")),
+        *(f"inbox/{ID}/", f"threads/{ID}/continue/", f"assistants/{ID}/switch/"),
+        *(f"webhooks/{ID}/redeliver/", "interruptions/0/review/"),
+    ],
+)
+def test_each_action_needs_its_permission_and_its_subject(auditor, operator, path):
+    assert "needs the permission console." in words(auditor.post(path, 403))
+    operator.post(path, 404)
+
+
+def test_cancelling(deployment, client, operator):
+    thread_id, run_id = stuck_in_a_tool(client)
+    operator.get(f"runs/{run_id}/cancel/", 405)
+    operator.post(f"runs/{run_id}/cancel/")
+    assert "Cause Staff Stopped by olivia" in operator.read(stop_of(deployment, run_id))
+    assert client.runs.get(thread_id, run_id)["status"] == "interrupted"
+    assert "Nothing was done" in words(operator.post(f"runs/{run_id}/cancel/"))
+    assert operator.read("console/staffaction/", run_id=run_id).count("olivia cancel") == 1
+
+
+def test_rolling_back_warns_first(deployment, client, operator):
+    thread_id, run_id = stuck_in_a_tool(client)
+    assert "This is for good." in operator.read(f"runs/{run_id}/rollback/confirm/")
+    operator.post(f"runs/{run_id}/rollback/")
+    assert "The rollback erased" in operator.read(stop_of(deployment, run_id))
+    assert client.runs.list(thread_id) == client.threads.get_history(thread_id) == []
+    assert "rollback Staff olivia" in operator.read(f"runs/run/{run_id}/")
+
+
+def test_a_retry_goes_on_from_the_failure_once(client, operator, thread_id):
+    run_id = client.runs.create(thread_id, "flaky", input=say("hi"))["run_id"]
+    assert at_rest(client, thread_id)["status"] == "error"
+    assert "The supplier is down." in operator.read(f"runs/run/{run_id}/")
+    operator.post(f"runs/{run_id}/retry/")
+    values = at_rest(client, thread_id)["values"]
+    assert (len(values["messages"]), values["seen"]) == (1, "carol")
+    assert "olivia has retried this run" in words(operator.post(f"runs/{run_id}/retry/"))
+    assert len(client.runs.list(thread_id)) == 2
+
+
+def test_a_retry_sends_the_input_of_a_run_that_never_began(client, operator, thread_id):
+    run = client.runs.create(thread_id, "support", input=say("Order 3?"), after_seconds=3600)
+    client.runs.cancel(thread_id, run["run_id"])
+    operator.post(f"runs/{run['run_id']}/retry/")
+    assert "teapot" in at_rest(client, thread_id)["values"]["messages"][-1]["content"]
+
+
+def test_comparing_and_switching_versions(client, operator):
+    first = {"tone": "dry", "api_key": "first-secret"}
+    assistant_id = client.assistants.create("support", context=first)["assistant_id"]
+    client.assistants.update(assistant_id, context={"tone": "warm", "api_key": "second-secret"})
+    page = operator.read(f"assistants/{assistant_id}/compare/", new=1)
+    assert '- "tone": "warm"' in page and '+ "tone": "dry"' in page and "-secret" not in page
+    operator.get(f"assistants/{assistant_id}/compare/", 400, new="one")
+    operator.get(f"assistants/{assistant_id}/compare/", 404, new=10**30)
+    operator.post(f"assistants/{assistant_id}/switch/", version=1)
+    assert client.assistants.get(assistant_id)["context"] == first
+    assert f"switch version Assistant {assistant_id}" in operator.read("console/staffaction/")
+
+
+def test_pausing_and_firing_a_cron_that_fails(client, operator):
+    assistant_id = client.assistants.create("flaky")["assistant_id"]
+    cron_id = client.crons.create(assistant_id, schedule="@yearly", input=say("hi"))["cron_id"]
+    for form, enabled in (({}, False), ({"resume": ""}, True)):
+        operator.post(f"crons/{cron_id}/pause/", **form)
+        assert client.crons.search(assistant_id=assistant_id)[0]["enabled"] is enabled
+    assert cron_id not in operator.get("crons/cron/", state="failing").text
+    operator.post(f"crons/{cron_id}/fire/")
+    eventually(lambda: cron_id in operator.get("crons/cron/", state="failing").text)
+    assert "Failing crons 1" in operator.read("")
+    assert f"olivia fire Cron {cron_id}" in operator.read("console/staffaction/")
+
+
+def test_redelivering_a_webhook(deployment, operator):
+    delivery_id = uuid4()
+    deployment.sql(
+        """INSERT INTO webhooks_delivery (delivery_id, run_id, thread_id, url, receiver, payload,
+               thread_deleted, status, attempt_count, next_attempt_at)
+           VALUES (%(id)s, %(id)s, %(id)s, %(url)s, 'here', '{}', false, 'failed', 0, NULL)""",
+        {"id": delivery_id, "url": f"http://u:url-secret@127.0.0.1:{free_port()}/?t=url-secret"},
+    )
+    assert "Failed webhooks 0" not in operator.read("")
+    assert "url-secret" not in operator.post(f"webhooks/{delivery_id}/redeliver/").text
+    attempts = "SELECT 1 FROM webhooks_attempt WHERE delivery_id = %s"
+    eventually(lambda: deployment.sql(attempts, [delivery_id]))
+    assert "olivia redeliver" in operator.read("console/staffaction/", run_id=delivery_id)

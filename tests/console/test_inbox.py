@@ -1,0 +1,109 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.console.support import at_rest, paused, say, words
+
+
+def opened(staff, thread_id):
+    """The form's hidden state, and the prefix of its first question's fields."""
+    page = staff.get(f"inbox/{thread_id}/").text
+    seen = re.search(r'name="seen" value="([^"]+)"', page)[1]
+    return seen, re.search(r'name="([0-9a-f]{32}(-0)?)-', page)[1]
+
+
+def answer(staff, thread_id, form=None, expect=200, **fields):
+    seen, prefix = form or opened(staff, thread_id)
+    named = {f"{prefix}-{name}": value for name, value in fields.items()}
+    return words(staff.post(f"inbox/{thread_id}/", expect, seen=seen, **named))
+
+
+def tool_results(client, thread_id):
+    messages = at_rest(client, thread_id)["values"]["messages"]
+    return [message["content"] for message in messages if message["type"] == "tool"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "fields", "result"),
+    [
+        ("support", {"decision": "approve"}, "Order 7 is refunded."),
+        ("support", {"decision": "edit", "arguments": '{"order_id": 8}'}, "Order 8 is refunded."),
+        ("support", {"decision": "reject", "message": "Too late"}, "with reason: Too late"),
+        ("support", {"decision": "respond", "message": "Paid by hand"}, "Paid by hand"),
+        ("per_call", {"decision": "approve"}, "Order 7 is refunded."),
+        ("per_call", {"decision": "reject"}, "The tool was not executed"),
+    ],
+)
+def test_a_decision_reaches_the_tool_call(client, operator, graph, fields, result):
+    thread_id = paused(client, graph, say("Refund order 7"))
+    assert "Your answer was sent" in answer(operator, thread_id, **fields)
+    [found] = tool_results(client, thread_id)
+    assert result in found
+    assert thread_id not in operator.get("inbox/").text
+
+
+@pytest.mark.parametrize(
+    ("graph", "fields", "complaint"),
+    [
+        ("support", {"decision": "edit", "arguments": "{oops"}, "Not valid"),
+        ("support", {"decision": "edit", "arguments": "[1]"}, "must be a JSON object"),
+        ("support", {"decision": "respond"}, "Write the answer"),
+        ("per_call", {"decision": "edit", "arguments": "{}"}, "not one of the available"),
+        ("asks", {"text": "[" * 150 + "]" * 150}, "levels deep"),
+    ],
+)
+def test_a_bad_answer_is_explained_and_starts_nothing(client, operator, graph, fields, complaint):
+    thread_id = paused(client, graph, say("Refund order 7"))
+    assert complaint in answer(operator, thread_id, expect=400, **fields)
+    assert len(client.runs.list(thread_id)) == 1
+
+
+def test_answers_run_as_the_user_and_are_audited_as_the_staff_member(deployment, operator):
+    client = deployment.client(headers={"x-user": "dana"})
+    thread_id = paused(client, "asks", say("hi"), context={"tone": "dry"})
+    for text in ('"red"', "false"):
+        answer(operator, thread_id, text=text)
+        values = at_rest(client, thread_id)["values"]
+    assert (values["answers"], values["seen"]) == (["red", False], ["dana", "dry"])
+    run_id = client.runs.list(thread_id)[0]["run_id"]
+    assert "pending Staff olivia" in operator.read("runs/transition/", run_id=run_id)
+    assert "olivia answer Thread" in operator.read("console/staffaction/", run_id=run_id)
+
+
+def test_of_two_answers_at_once_one_wins_and_the_other_is_told(client, staff):
+    thread_id = paused(client, "support", say("Refund order 7"))
+    people = {name: staff(name) for name in ("olivia", "omar")}
+    form = opened(people["olivia"], thread_id)
+    with ThreadPoolExecutor(2) as pool:
+        pages = pool.map(lambda s: answer(s, thread_id, form, decision="approve"), people.values())
+        told = dict(zip(people, pages, strict=True))
+    [winner] = [name for name, page in told.items() if "Your answer was sent" in page]
+    [loser] = told.keys() - {winner}
+    assert f"Your answer was not sent. {winner} answered first." in told[loser]
+    assert tool_results(client, thread_id) == ["Order 7 is refunded."]
+    assert len(client.runs.list(thread_id)) == 2
+
+
+def test_a_late_answer_does_not_go_to_the_next_question(client, operator):
+    thread_id = paused(client, "asks", say("hi"))
+    form = opened(operator, thread_id)
+    client.runs.wait(thread_id, "asks", command={"resume": "blue"})
+    assert "The thread has moved on" in answer(operator, thread_id, form, text='"red"')
+    assert "<b>Sure?</b>" in operator.read(f"inbox/{thread_id}/")
+
+
+def test_a_copied_thread_can_be_answered(client, operator):
+    copy = client.threads.copy(paused(client, "support", say("Refund order 7")))["thread_id"]
+    answer(operator, copy, decision="approve")
+    assert tool_results(client, copy) == ["Order 7 is refunded."]
+
+
+def test_the_inbox_is_oldest_first_and_a_breakpoint_is_passed_from_its_thread(client, operator):
+    first, second = (paused(client, "asks", say("hi")) for _ in range(2))
+    halted = paused(client, "support", say("Where is order 7?"), interrupt_before=["tools"])
+    inbox = operator.get("inbox/").text
+    assert inbox.index(first) < inbox.index(second) and halted not in inbox
+    page = operator.get(f"threads/thread/{halted}/").text
+    operator.post(f"threads/{halted}/continue/", seen=re.search('"seen" value="(.+?)"', page)[1])
+    assert "teapot" in tool_results(client, halted)[0]
