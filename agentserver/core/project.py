@@ -1,15 +1,17 @@
 """The user's `langgraph.json`. Each app describes and reads its own section."""
 
+import io
 import json
 import logging
 import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from dotenv import dotenv_values
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from dotenv.parser import parse_stream
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from agentserver.core.env import ConfigError
 
@@ -33,15 +35,42 @@ class StrictSection(Section):
 S = TypeVar("S", bound=Section)
 
 
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it holds a NUL character")
+    return text
+
+
+def _as_entry(written: Any) -> Any:
+    if not isinstance(written, str | dict):
+        raise ValueError('expected "./file.py:name", or an object with such a path')
+    return {"path": written} if isinstance(written, str) else written
+
+
+def _path_or_variables(written: Any) -> Any:
+    if isinstance(written, dict):
+        return {
+            name: value if isinstance(value, str) else json.dumps(value)
+            for name, value in written.items()
+            if value is not None
+        }
+    if not isinstance(written, str | None):
+        raise ValueError("expected the path of a .env file, or an object")
+    return written and _without_nul(written)
+
+
+_Text = Annotated[str, AfterValidator(_without_nul)]
+
+
 class GraphEntry(BaseModel):
-    path: str
-    description: str | None = None
+    path: _Text
+    description: _Text | None = None
 
 
 class _Outline(BaseModel):
-    graphs: dict[str, GraphEntry | str] = Field(min_length=1)
-    dependencies: list[str] = []
-    env: dict[str, str | bool | int | float] | str | None = None
+    graphs: dict[_Text, Annotated[GraphEntry, BeforeValidator(_as_entry)]] = Field(min_length=1)
+    dependencies: list[_Text] = []
+    env: Annotated[Any, AfterValidator(_path_or_variables)] = None
 
 
 @dataclass(frozen=True)
@@ -82,24 +111,24 @@ class Project:
 def read_project(path: Path) -> Project:
     path = path.resolve()
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(path.read_bytes(), object_pairs_hook=_unambiguous)
+        if not isinstance(document, dict):
+            raise ValueError("the top level must be an object")
         outline = _Outline.model_validate(document)
     except ValidationError as error:
         raise _explained(path, error) from None
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Name the file with --config.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid JSON: {error}") from None
-    env_file = local_path(path.parent, outline.env) if isinstance(outline.env, str) else None
+    names_a_file = outline.env and isinstance(outline.env, str)
+    env_file = local_path(path.parent, outline.env) if names_a_file else None
     return Project(
         path=path,
         document=document,
-        graphs={
-            graph_id: GraphEntry(path=entry) if isinstance(entry, str) else entry
-            for graph_id, entry in outline.graphs.items()
-        },
+        graphs=outline.graphs,
         dependency_dirs=_dependency_dirs(path, outline.dependencies),
-        env=_read_env_file(env_file) if env_file else _as_text(outline.env),
+        env=_read_env_file(env_file) if env_file else outline.env or {},
         env_file=env_file,
     )
 
@@ -142,25 +171,40 @@ def _dependency_dirs(path: Path, dependencies: list[str]) -> list[Path]:
     return directories
 
 
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) is not value and found[key] != value:
+            raise ValueError(f"the key {key!r} is given twice")
+    return found
+
+
 def _read_env_file(path: Path) -> dict[str, str]:
-    # Templates name a .env that is not checked in; start-up warns that it is missing.
     try:
-        values = dotenv_values(path, encoding="utf-8-sig")
+        text = path.read_text("utf-8-sig")
+    except FileNotFoundError:
+        return {}  # Templates name a .env that is not checked in; start-up warns of it.
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
+    # Skipping a line could drop a key that guards something. It may be secret, so is not quoted.
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error:
+            written = binding.original.string
+            line = binding.original.line + written[: -len(written.lstrip())].count("\n")
+            raise ConfigError(f"{path}, line {line}: expected NAME=value, or a # comment")
+    values = dotenv_values(stream=io.StringIO(text))
     return {name: value for name, value in values.items() if value is not None}
-
-
-def _as_text(env: Any) -> dict[str, str]:
-    return {
-        name: value if isinstance(value, str) else json.dumps(value)
-        for name, value in (env or {}).items()
-    }
 
 
 def _explained(path: Path, error: ValidationError, *prefix: str) -> ConfigError:
     problems = (
-        f"{'.'.join(map(str, (*prefix, *problem['loc']))) or 'the top level'}: {problem['msg']}"
+        f"{'.'.join(map(str, (*prefix, *problem['loc'])))}: {_reason(problem)}"
         for problem in error.errors()
     )
     return ConfigError(f"{path}: {'; '.join(problems)}")
+
+
+def _reason(problem: Any) -> str:
+    if problem["type"] == "extra_forbidden":
+        return "there is no such setting"
+    return problem["msg"].removeprefix("Value error, ")

@@ -50,7 +50,7 @@ def _keys() -> Iterator[str]:
         for meant in get_close_matches(key.strip().lower(), ("auth", "encryption"), cutoff=0.8):
             raise ConfigError(f"{current.path}: {key!r} is not a key. Did you mean {meant!r}?")
         yield f"{current.path}: {key} is not supported and has no effect"
-    if auth.config().path and auth.config().disable_studio_auth is False:
+    if auth.config().disable_studio_auth is False:
         yield (
             f"{current.path}: auth.disable_studio_auth: false is not supported: "
             "requests from Studio go through the app's handler like any other"

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from agentserver.core import redis
+from agentserver.core import db, redis
 from agentserver.core.encoding import dumps
 from agentserver.core.errors import NotFound
 from agentserver.core.events import reader
@@ -152,6 +152,7 @@ class _ThreadFollower(_Follower):
             thread.created_at,
             thread.updated_at,
         )
+        self._own_epoch = thread.log_epoch
         self._behind = thread.log_number != UNKNOWN_NUMBER and last < thread.log_tail
 
     async def batches(self) -> Batches:
@@ -164,15 +165,24 @@ class _ThreadFollower(_Follower):
                 if await watch.woken():
                     thread = await results.look_up(watch, self._thread)
                 async for entries in self.new_entries(watch):
+                    if not await self._are_its_own(entries):
+                        return
                     yield [event for entry in entries for event in self.cursor.advance(entry)]
                 if thread is None:
                     return
                 if thread is not results.NO_ANSWER:
                     yield self._missed(thread)
 
-    def _thread(self) -> Thread | None:
+    async def _are_its_own(self, entries: list[Entry]) -> bool:
+        """A later epoch may belong to another user's thread, made since under the same id."""
+        if entries[-1].last.epoch <= self._own_epoch:
+            return True
+        self._own_epoch = entries[-1].last.epoch
+        return await db.run(db.patiently, self._thread, discarded=True) is not None
+
+    def _thread(self, discarded: bool = False) -> Thread | None:
         try:
-            thread = access.find(self._id)
+            thread = access.find(self._id, discarded=discarded)
         except NotFound:
             return None
         return thread if thread.created_at == self._created_at else None

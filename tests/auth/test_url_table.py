@@ -1,0 +1,79 @@
+"""Walks every route, so that a new one cannot be left open by accident."""
+
+import re
+from uuid import uuid4
+
+import pytest
+from django.urls import URLResolver, get_resolver
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from agentserver.serving import routes
+
+PUBLIC = {"/ok", "/info", "/docs", "/openapi.json"}
+# These need credentials and touch no resource, so there is no handler to ask.
+WITHOUT_A_RESOURCE = set()
+RUN = {"assistant_id": "probe", "input": {}}
+BODIES = {
+    "/assistants": {"graph_id": "probe"},
+    "/assistants/<assistant_id>/latest": {"version": 1},
+    "/threads/prune": {"thread_ids": [str(uuid4())]},
+    "/runs/batch": [RUN],
+    "/runs/cancel": {"status": "all"},
+    "/store/items": {"namespace": ["a"], "key": "k", "value": {}},
+    "/store/items/search": {"namespace_prefix": []},
+}
+
+
+def walk(patterns, prefix="/"):
+    for entry in patterns:
+        route = prefix + str(entry.pattern).strip("^$")
+        if not isinstance(entry, URLResolver):
+            yield route, entry.callback
+        elif entry.app_name != "admin":
+            yield from walk(entry.url_patterns, route)
+
+
+def example(route):
+    path = re.sub(r"<[^>]+>", lambda _: str(uuid4()), route)
+    assert routes.resolve(path) or routes.resolve(path, "websocket"), f"no example for {route}"
+    return path
+
+
+def requests():
+    for route, view in walk(get_resolver().url_patterns):
+        if not routes.is_public(view):
+            for method in ("get", "post", "put", "patch", "delete"):
+                if hasattr(view.view_class, method):
+                    yield method, route
+
+
+def test_only_the_listed_routes_are_public():
+    everything = [*walk(get_resolver().url_patterns), *walk(routes.socket_patterns())]
+    assert {route for route, view in everything if routes.is_public(view)} == PUBLIC
+
+
+def test_every_other_route_needs_credentials(anonymous):
+    statuses = {
+        (m, route): anonymous.request(m, example(route)).status_code for m, route in requests()
+    }
+    assert len(statuses) > 40
+    assert {request: status for request, status in statuses.items() if status != 401} == {}
+
+
+def test_every_other_route_asks_the_handlers(sign_in):
+    denied, answered = sign_in("denied"), {}
+    for method, route in requests():
+        body = BODIES.get(route, {**RUN, "schedule": "0 0 1 1 *", "checkpoint": {}})
+        query = {"namespace": "a", "key": "k", "assistant_id": "probe"}
+        response = denied.raw.request(method, example(route), json=body, params=query)
+        if response.status_code != 403:
+            answered[f"{method} {route}"] = response.status_code, response.text[:200]
+    assert answered.keys() == WITHOUT_A_RESOURCE, answered
+
+
+def test_every_socket_needs_credentials(guarded):
+    paths = [example(route) for route, _ in walk(routes.socket_patterns())]
+    for path in [*paths, "/no/such/socket"]:
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(guarded.url.replace("http", "ws") + path, proxy=None)
