@@ -76,12 +76,7 @@ def admit(
                 access.find(thread_id, allowed)  # The caller may have lost the thread since.
             return earlier
         if thread_id is None:
-            kept = run.discard_after_seconds is None and caller.rules
-            created = (
-                _create(caller, run.thread_id, metadata, derived=False)
-                if kept
-                else threads.insert(run.thread_id, metadata)
-            )
+            created = _create_stateless(caller, run, metadata)
         else:
             may_create = options["if_not_exists"] == "create"
             created = may_create and _create(caller, thread_id, metadata, origin.derived_thread)
@@ -157,6 +152,13 @@ def _create(caller: Caller, thread_id: UUID, run_metadata: Json, derived: bool) 
     access.allowed(caller, "create", thread_id, value)
     metadata = value["metadata"] or {}
     return threads.insert(thread_id, metadata, value.get("ttl"), chosen=True, derived=derived)
+
+
+def _create_stateless(caller: Caller, run: Run, run_metadata: Json) -> bool:
+    """A thread that is kept is one that the caller creates."""
+    if caller.rules and run.discard_after_seconds is None:
+        return _create(caller, run.thread_id, run_metadata, derived=False)
+    return threads.insert(run.thread_id, run_metadata)
 
 
 def _reason(caller: Caller, origin: Origin) -> Reason:

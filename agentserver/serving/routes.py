@@ -3,7 +3,6 @@
 import re
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from django.contrib.staticfiles import finders
@@ -90,9 +89,8 @@ def is_site_page(path: str) -> bool:
 
 
 def socket_patterns() -> list[Any]:
-    if not (find_spec("agentserver.protocols") and find_spec("agentserver.protocols.urls")):
-        return []
-    return getattr(import_module("agentserver.protocols.urls"), "websocket_urlpatterns", [])
+    # Late, like Django's own URL table: a worker may never need the views.
+    return import_module("agentserver.protocols.urls").websocket_urlpatterns
 
 
 @cache

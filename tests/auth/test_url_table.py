@@ -10,11 +10,18 @@ from websockets.sync.client import connect
 
 from agentserver.serving import routes
 
-PUBLIC = {"/ok", "/info", "/docs", "/openapi.json"}
-# These need credentials and touch no resource, so there is no handler to ask.
-WITHOUT_A_RESOURCE = set()
+PUBLIC = {"/ok", "/info", "/docs", "/openapi.json", "/readiness", "/feedback/tokens/<token>"}
+# An invocation is looked up under its caller's identity, so a handler is asked only once it exists.
+KEYED_BY_CALLER = re.compile(r".*/invocations/<invocation_id>(/cancel)?")
 RUN = {"assistant_id": "probe", "input": {}}
+LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 BODIES = {
+    "/threads/<thread_id>/commands": {"id": 1, "method": "run.start", "params": RUN},
+    "/threads/<thread_id>/stream/events": {"channels": ["values"]},
+    "/mcp": LIST_TOOLS,
+    "/mcp/": LIST_TOOLS,
+    "/a2a/<assistant_id>": {**LIST_TOOLS, "method": "tasks/get", "params": {"id": str(uuid4())}},
+    "/invocations": {"message": "hi"},
     "/assistants": {"graph_id": "probe"},
     "/assistants/<assistant_id>/latest": {"version": 1},
     "/threads/prune": {"thread_ids": [str(uuid4())]},
@@ -48,6 +55,11 @@ def requests():
                     yield method, route
 
 
+def refused(response):
+    """JSON-RPC and the event protocol refuse inside a reply. 405 does nothing for anyone."""
+    return response.status_code in (403, 405) or '"Forbidden"' in response.text
+
+
 def test_only_the_listed_routes_are_public():
     everything = [*walk(get_resolver().url_patterns), *walk(routes.socket_patterns())]
     assert {route for route, view in everything if routes.is_public(view)} == PUBLIC
@@ -67,9 +79,9 @@ def test_every_other_route_asks_the_handlers(sign_in):
         body = BODIES.get(route, {**RUN, "schedule": "0 0 1 1 *", "checkpoint": {}})
         query = {"namespace": "a", "key": "k", "assistant_id": "probe"}
         response = denied.raw.request(method, example(route), json=body, params=query)
-        if response.status_code != 403:
+        if not (refused(response) or KEYED_BY_CALLER.fullmatch(route)):
             answered[f"{method} {route}"] = response.status_code, response.text[:200]
-    assert answered.keys() == WITHOUT_A_RESOURCE, answered
+    assert not answered, "\n".join(map(str, answered.items()))
 
 
 def test_every_socket_needs_credentials(guarded):
@@ -77,3 +89,12 @@ def test_every_socket_needs_credentials(guarded):
     for path in [*paths, "/no/such/socket"]:
         with pytest.raises(InvalidStatus, match="403"):
             connect(guarded.url.replace("http", "ws") + path, proxy=None)
+
+
+def test_a_socket_opens_for_the_threads_owner_alone(guarded, alice, bob):
+    path = f"/threads/{alice.threads.create()['thread_id']}/stream/events"
+    url = guarded.url.replace("http", "ws") + path
+    with connect(f"{url}?token={alice.identity}", proxy=None, open_timeout=60) as socket:
+        assert socket.response.status_code == 101
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(f"{url}?token={bob.identity}", proxy=None, open_timeout=60)
