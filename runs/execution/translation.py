@@ -55,6 +55,7 @@ class Translator:
             self.take(part := event["data"]["chunk"])
             if part[-2] == "checkpoints":
                 return
+            event["data"]["chunk"] = (*part[:-1], _public(*part[-2:]))
         elif event["run_id"] == self._root_run and event["event"] == "on_chain_end":
             event["data"]["output"] = (self._last_checkpoint or {}).get("values")
         if TAG_HIDDEN not in event.get("tags", ()):

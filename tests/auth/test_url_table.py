@@ -1,5 +1,6 @@
 """Walks every route, so that a new one cannot be left open by accident."""
 
+import json
 import re
 from uuid import uuid4
 
@@ -77,7 +78,7 @@ def test_every_other_route_asks_the_handlers(sign_in):
     denied, answered = sign_in("denied"), {}
     for method, route in requests():
         body = BODIES.get(route, {**RUN, "schedule": "0 0 1 1 *", "checkpoint": {}})
-        query = {"namespace": "a", "key": "k", "assistant_id": "probe"}
+        query = {"namespace": "a", "key": "k", "assistant_id": str(uuid4())}
         response = denied.raw.request(method, example(route), json=body, params=query)
         if not (refused(response) or KEYED_BY_CALLER.fullmatch(route)):
             answered[f"{method} {route}"] = response.status_code, response.text[:200]
@@ -91,10 +92,16 @@ def test_every_socket_needs_credentials(guarded):
             connect(guarded.url.replace("http", "ws") + path, proxy=None)
 
 
-def test_a_socket_opens_for_the_threads_owner_alone(guarded, alice, bob):
+def test_a_socket_serves_the_threads_owner_alone(guarded, alice, bob):
     path = f"/threads/{alice.threads.create()['thread_id']}/stream/events"
-    url = guarded.url.replace("http", "ws") + path
-    with connect(f"{url}?token={alice.identity}", proxy=None, open_timeout=60) as socket:
-        assert socket.response.status_code == 101
-    with pytest.raises(InvalidStatus, match="403"):
-        connect(f"{url}?token={bob.identity}", proxy=None, open_timeout=60)
+    command = {"id": 1, "method": "subscription.subscribe", "params": {"channels": ["values"]}}
+
+    def opened(user):
+        url = f"{guarded.url.replace('http', 'ws')}{path}?token={user.identity}"
+        return connect(url, proxy=None, open_timeout=60)
+
+    with opened(alice) as socket:
+        socket.send(json.dumps(command))
+        assert json.loads(socket.recv(60))["type"] == "success"
+    with opened(bob) as socket:
+        assert [json.loads(message)["type"] for message in socket] == ["error"]
