@@ -11,7 +11,15 @@ from websockets.sync.client import connect
 
 from agentserver.serving import routes
 
-PUBLIC = {"/ok", "/info", "/docs", "/openapi.json", "/readiness", "/feedback/tokens/<token>"}
+PUBLIC = {
+    "/ok",
+    "/metrics",
+    "/info",
+    "/docs",
+    "/openapi.json",
+    "/readiness",
+    "/feedback/tokens/<token>",
+}
 # An invocation is looked up under its caller's identity, so a handler is asked only once it exists.
 KEYED_BY_CALLER = re.compile(r".*/invocations/<invocation_id>(/cancel)?")
 RUN = {"assistant_id": "probe", "input": {}}
