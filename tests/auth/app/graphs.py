@@ -9,6 +9,7 @@ from web import app
 
 
 class State(TypedDict, total=False):
+    messages: list
     given: Any
     result: Any
 
