@@ -1,0 +1,92 @@
+"""Makes things go wrong inside a worker, at the moment that a run's metadata names."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+from langgraph.checkpoint.base import id as checkpoint_ids
+
+from agentserver.core import bridge
+from runs import claiming, signals
+from runs.execution.attempt import Attempt
+from threads.checkpoints.run_saver import RunSaver
+
+NOTES = Path(os.environ["TEST_NOTES"])
+
+_first_attempts = {}
+_outcome, _store, _claim = Attempt._outcome, RunSaver._astore, claiming.claim
+
+
+def note(thread_id, line):
+    with (NOTES / str(thread_id)).open("a") as notes:
+        notes.write(f"{line}\n")
+
+
+def is_released(thread_id):
+    return (NOTES / f"{thread_id}.released").exists()
+
+
+def block(thread_id):
+    while not is_released(thread_id):
+        time.sleep(0.05)
+
+
+def set_clock_ahead(seconds):
+    checkpoint_ids.time = SimpleNamespace(time_ns=lambda: time.time_ns() + seconds * 10**9)
+
+
+async def moment(run_id):
+    """Each start of a node and each write is one. From a `freeze` on, none passes."""
+    if not (attempt := _first_attempts.get(str(run_id))):
+        return
+    plan = attempt.run.metadata
+    note(attempt.run.thread_id, "moment")
+    attempt.moments += 1
+    if attempt.moments <= plan["at"]:
+        return
+    if plan["mishap"] == "freeze":
+        await _freeze(attempt)
+    elif plan["mishap"] == "drain":
+        attempt.drain()
+    elif plan["mishap"] == "cut":
+        attempt.stop("shutdown")
+
+
+async def _freeze(attempt):
+    note(attempt.run.thread_id, "frozen")
+    await asyncio.Event().wait()
+
+
+async def _outcome_with_mishap(attempt):
+    mishap = attempt.run.attempt == 1 and attempt.run.metadata.get("mishap")
+    _first_attempts[str(attempt.run.pk)], attempt.moments = mishap and attempt, 0
+    outcome = await _outcome(attempt)
+    if mishap == "freeze":
+        await _freeze(attempt)
+    return outcome
+
+
+async def _store_with_mishap(saver, change):
+    await moment(saver._writer.fence.run_id)
+    await _store(saver, change)
+
+
+def _claim_with_mishap(worker, slots):
+    claims = _claim(worker, slots)
+    for claim in claims:
+        if claim.run.metadata.get("blocks_the_loop_at_its_claim"):
+            bridge.loop().call_soon_threadsafe(block, claim.run.thread_id)
+    return claims
+
+
+def _refuse_to_end(run, summary, **_):
+    refused = run.metadata.get("refuses_to_end")
+    if refused == "always" or (refused == "with its state" and summary):
+        raise ValueError("this cannot be stored")
+
+
+Attempt._outcome, RunSaver._astore = _outcome_with_mishap, _store_with_mishap
+claiming.claim = _claim_with_mishap
+signals.ended.connect(_refuse_to_end)
