@@ -55,7 +55,9 @@ def reserve(key: Key, run_id: UUID) -> Run | None:
     earlier = IdempotencyKey.objects.get(pk=key.digest)
     if earlier.fingerprint != key.fingerprint:
         raise Conflict("This Idempotency-Key was used for a different request.")
-    if not (run := Run.objects.filter(pk=earlier.run_id).first()):
+    # In one snapshot, or a stream could begin after events of a run that started in between.
+    with_thread = Run.objects.select_related("thread").defer("thread__values")
+    if not (run := with_thread.filter(pk=earlier.run_id).first()):
         raise Conflict(f"This Idempotency-Key made run {earlier.run_id}, which has been deleted.")
     return run
 

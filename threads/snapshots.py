@@ -32,7 +32,8 @@ class Summary:
         interrupts = {task.id: task.interrupts for task in snapshot.tasks if task.interrupts}
         checkpoint_id = snapshot.config["configurable"].get("checkpoint_id")
         encoded = values.Encoded.of(snapshot.values)
-        return cls(snapshot.values, encoded, checkpoint_id, interrupts, bool(snapshot.next))
+        # Not `next`, which leaves out a task whose result is stored but in no checkpoint yet.
+        return cls(snapshot.values, encoded, checkpoint_id, interrupts, bool(snapshot.tasks))
 
     @classmethod
     def at_end(cls, final: Any, checkpoint_id: str) -> "Summary":

@@ -24,6 +24,7 @@ from threads.checkpoints.api import LeaseLost
 STRICT_RESUME = "__pregel_strict_resume"
 
 _RESUME_MAP = "__pregel_resume_map"
+_RESUMING = "__pregel_resuming"
 _COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _ADDRESS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
@@ -45,57 +46,95 @@ def at_head(config: Any) -> Any:
 
 async def plan(run: Run, graph: Any, config: Any, given: Any) -> Start | None:
     """None if an earlier attempt already brought the run to a breakpoint."""
-    head = at_head(config)
-    if run.attempt > 1 and (stored := await graph.checkpointer.aget_tuple(head)):
-        await clock.wait_until_after(stored.checkpoint["id"])
-        if await _at_breakpoint(run, graph, await graph.aget_state(head, subgraphs=True)):
+    saver, head = graph.checkpointer, at_head(config)
+    newest = await _newest(saver, head, limit=1) if run.attempt > 1 or given is None else []
+    if run.attempt > 1 and (stored := await saver.aget_tuple(head)):
+        snapshot = await graph.aget_state(head, subgraphs=True)
+        if await _at_breakpoint(run, graph, snapshot):
             return None
-        if stored.metadata.get("run_id") == str(run.pk):
-            return Start(None, head)
+        if _wrote(run, stored):
+            in_a_subgraph = any(each.checkpoint["id"] > stored.checkpoint["id"] for each in newest)
+            return Start(None, head if in_a_subgraph or not snapshot.next else _afresh(head))
     if not (isinstance(given, Command) or _root_checkpoint_id(config)):
         return Start(given, config)
-    base = await graph.checkpointer.aget_tuple(config if _root_checkpoint_id(config) else head)
+    base = await saver.aget_tuple(config if _root_checkpoint_id(config) else head)
     if base is None and (missing := _root_checkpoint_id(config)):
         raise CheckpointNotFound(f"The thread has no checkpoint {missing}.")
     if base is None or not isinstance(given, Command):
         return Start(given, config)
+    return await _commanded(run, saver, base, given, config)
+
+
+def _afresh(config: Any) -> Any:
+    """Told to resume, a subgraph with memory would skip a call that it had not yet begun."""
+    return {**config, "configurable": {**config["configurable"], _RESUMING: False}}
+
+
+async def _commanded(
+    run: Run, saver: Any, base: CheckpointTuple, given: Command, config: Any
+) -> Start:
+    answering = given.resume is not None or any(_interrupts(base))
+    since = await _since(saver, base) if answering else []
     if run.before_command is None:
-        await _note(run, await _before_command(graph.checkpointer, base))
-        return Start(_by_interrupt_id(given, run.before_command), config)
-    return await _remainder(run.before_command, graph.checkpointer, base, given, config)
+        await _note(run, _before_command(base, since))
+        start = Start(_by_interrupt_id(given, run.before_command), config)
+    else:
+        start = await _remainder(run, saver, base, since, Start(given, config))
+    if start.input is None or not _is_bare(start.input.resume):
+        await _withdraw_bare_answer(saver, base)
+    return start
 
 
-async def _before_command(saver: Any, base: CheckpointTuple) -> Json:
+def _before_command(base: CheckpointTuple, since: list[CheckpointTuple]) -> Json:
+    return {"edits": _edits(base), "answers": _all_answers(since), "waiting": _waiting(base, since)}
+
+
+def _waiting(base: CheckpointTuple, since: list[CheckpointTuple]) -> Json:
     """For each waiting interrupt, the tasks that show it, and how many answers each has had."""
     waiting: dict[str, list[Any]] = {id_: [] for _, id_ in _interrupts(base)}
-    for stored in await _since(saver, base) if waiting else []:
+    latest = {each.config["configurable"]["checkpoint_ns"]: each for each in reversed(since)}
+    for stored in (latest | {"": base}).values():
         address = {key: stored.config["configurable"][key] for key in _ADDRESS[:2]}
         if stored.metadata.get("source") == "update" and not any(_interrupts(stored)):
-            # An edit gave a paused subgraph new interrupt ids, which nothing has shown yet.
-            return {"edits": _edits(base), "waiting": {}}
+            return {}  # An edit gave a paused subgraph new interrupt ids, which nothing has shown.
         for task_id, interrupt_id in _interrupts(stored):
             waiting.get(interrupt_id, []).append([address, task_id, _answers(stored, task_id)])
-    return {"edits": _edits(base), "waiting": waiting}
+    return waiting
 
 
 async def _remainder(
-    before: Json, saver: Any, base: CheckpointTuple, given: Command, config: Any
+    run: Run, saver: Any, base: CheckpointTuple, since: list[CheckpointTuple], first: Start
 ) -> Start:
     """The part of a command that earlier attempts did not store."""
-    spent = await _spent(before, saver, base)
-    command = _by_interrupt_id(given, before)
-    resume = command.resume
-    if spent:
+    before: Any = run.before_command
+    command, config = _by_interrupt_id(first.input, before), first.config
+    spent, resume = await _spent(before, saver, base), command.resume
+    if resume is not None and (spent or _took_an_answer(run, before, since)):
         config = _without(config, STRICT_RESUME)
-        if _is_map(resume):
-            resume = {key: answer for key, answer in resume.items() if key not in spent}
-        if _is_map(remote := config["configurable"].get(_RESUME_MAP)):
-            config["configurable"][_RESUME_MAP] = {
-                k: v for k, v in remote.items() if k not in spent
-            }
+        resume = _unspent(resume, spent) if _is_map(resume) else {}
+    if spent and _is_map(remote := config["configurable"].get(_RESUME_MAP)):
+        config = _without(config, _RESUME_MAP)
+        config["configurable"][_RESUME_MAP] = _unspent(remote, spent)
     if _edits(base) == before["edits"]:
         return Start(Command(resume=resume, update=command.update, goto=command.goto), config)
     return Start(None if resume is None else Command(resume=resume), config)
+
+
+def _took_an_answer(run: Run, before: Json, since: list[CheckpointTuple]) -> bool:
+    if run.kwargs["durability"] == "exit" and any(_wrote(run, stored) for stored in since):
+        return True  # A subgraph has moved on, and only where it got to was stored.
+    return _all_answers(since) > before["answers"]
+
+
+def _unspent(answers: Json, spent: set[str]) -> Json:
+    return {key: answer for key, answer in answers.items() if key not in spent}
+
+
+async def _withdraw_bare_answer(saver: Any, base: CheckpointTuple) -> None:
+    """LangGraph keeps one on the checkpoint after use, and would give it to the next interrupt."""
+    for task_id, channel, value in base.pending_writes or []:
+        if (task_id, channel) == (_COMMAND_TASK, RESUME) and value is not None:
+            await saver.aput_writes(base.config, [(RESUME, None)], _COMMAND_TASK)
 
 
 async def _spent(before: Json, saver: Any, base: CheckpointTuple) -> set[str]:
@@ -111,12 +150,7 @@ async def _spent(before: Json, saver: Any, base: CheckpointTuple) -> set[str]:
 def _by_interrupt_id(command: Command, before: Any) -> Command:
     """A bare answer goes to whichever interrupt comes next; one with an id, to that one alone."""
     waiting = before["waiting"]
-    if (
-        command.resume is None
-        or _is_map(command.resume)
-        or len(waiting) != 1
-        or not _is_map(waiting)
-    ):
+    if not (_is_bare(command.resume) and len(waiting) == 1 and _is_map(waiting)):
         return command
     resume = dict.fromkeys(waiting, command.resume)
     return Command(resume=resume, update=command.update, goto=command.goto)
@@ -130,20 +164,22 @@ async def _note(run: Run, before: Json) -> None:
 
 
 async def _since(saver: Any, base: CheckpointTuple) -> list[CheckpointTuple]:
-    """The checkpoint, and the latest of each subgraph that has written since."""
-    thread = {"configurable": {"thread_id": base.config["configurable"]["thread_id"]}}
-    limit = 2
+    """All that was written after the checkpoint, newest first, and then the checkpoint itself."""
+    limit, base_id = 2, base.checkpoint["id"]
     while True:
-        async with aclosing(saver.alist(thread, limit=limit)) as listed:
-            found = [stored async for stored in listed]
-        if len(found) < limit or found[-1].checkpoint["id"] <= base.checkpoint["id"]:
-            break
+        found = await _newest(saver, base.config, limit)
+        if len(found) < limit or found[-1].checkpoint["id"] <= base_id:
+            return [*(stored for stored in found if stored.checkpoint["id"] > base_id), base]
         limit *= 8
-    latest = {"": base}
-    for stored in found:
-        if stored.checkpoint["id"] > base.checkpoint["id"]:
-            latest.setdefault(stored.config["configurable"]["checkpoint_ns"], stored)
-    return list(latest.values())
+
+
+async def _newest(saver: Any, config: Any, limit: int) -> list[CheckpointTuple]:
+    """Of all namespaces. It waits for the clock, since a subgraph's may be later than the head."""
+    thread = {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
+    async with aclosing(saver.alist(thread, limit=limit)) as listed:
+        found = [stored async for stored in listed]
+    await clock.wait_until_after(max((each.checkpoint["id"] for each in found), default=None))
+    return found
 
 
 async def _at_breakpoint(
@@ -156,10 +192,8 @@ async def _at_breakpoint(
     if metadata.get("run_id") == str(run.pk) and metadata.get("source") == "loop":
         if _stops(before, snapshot.next):
             return True
-        if after and snapshot.parent_config:
-            previous = await graph.aget_state(_through(graph, snapshot.parent_config))
-            if _stops(after, [task.name for task in previous.tasks]):
-                return True
+        if after and _stops(after, await _just_ran(graph, snapshot)):
+            return True
     subgraphs = dict(graph.get_subgraphs())
     for task in snapshot.tasks:
         if isinstance(task.state, StateSnapshot) and task.name in snapshot.next:
@@ -167,6 +201,20 @@ async def _at_breakpoint(
             if task.state.next and await _at_breakpoint(run, inner, task.state, root=False):
                 return True
     return False
+
+
+async def _just_ran(graph: Any, snapshot: StateSnapshot) -> list[str]:
+    """The nodes that ran since the stored checkpoint before this one."""
+    seen_before = {}
+    if parent := snapshot.parent_config:
+        previous = await graph.aget_state(_through(graph, parent))
+        if previous.metadata and previous.metadata["step"] + 1 == (snapshot.metadata or {})["step"]:
+            return [task.name for task in previous.tasks]
+        if stored := await graph.checkpointer.aget_tuple(parent):
+            seen_before = stored.checkpoint["versions_seen"]
+    # With durability "exit", the checkpoints in between were not stored.
+    seen = (await graph.checkpointer.aget_tuple(snapshot.config)).checkpoint["versions_seen"]
+    return [node for node in graph.nodes if seen.get(node, {}) != seen_before.get(node, {})]
 
 
 def _through(graph: Any, config: Any) -> Any:
@@ -194,6 +242,17 @@ def _answers(stored: CheckpointTuple, task_id: str) -> int:
     )
 
 
+def _all_answers(checkpoints: list[CheckpointTuple]) -> int:
+    writes = (write for stored in checkpoints for write in stored.pending_writes or [])
+    return sum(
+        len(value) for task, name, value in writes if name == RESUME and task != _COMMAND_TASK
+    )
+
+
+def _wrote(run: Run, stored: CheckpointTuple) -> bool:
+    return stored.metadata.get("run_id") == str(run.pk)
+
+
 def _has_output(stored: CheckpointTuple, task_id: str) -> bool:
     writes = stored.pending_writes or []
     return any(task == task_id and channel not in WRITES_IDX_MAP for task, channel, _ in writes)
@@ -204,6 +263,10 @@ def _edits(stored: CheckpointTuple) -> int:
     return sum(
         task == _COMMAND_TASK and channel not in WRITES_IDX_MAP for task, channel, _ in writes
     )
+
+
+def _is_bare(resume: Any) -> bool:
+    return resume is not None and not _is_map(resume)
 
 
 def _is_map(resume: Any) -> bool:

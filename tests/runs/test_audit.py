@@ -61,7 +61,7 @@ def test_after_a_rollback_only_the_fact_remains(server):
     assert server.trail(run)[-1] == ("rollback", "user")
     for (table,) in server.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
         patterns = [f"%{secret}%", f"%{secret.encode().hex()}%"]
-        assert not server.sql(f"SELECT FROM {table} t WHERE t::text LIKE ANY(%s)", [patterns])
+        assert not server.sql(f"SELECT 1 FROM {table} t WHERE t::text LIKE ANY(%s)", [patterns])
     log = f"events:{{{run['thread_id']}}}"
     eventually(lambda: secret not in str(server.deployment.redis.xrange(log)))
     assert server.deployment.redis.exists(log)

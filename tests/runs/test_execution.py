@@ -77,7 +77,7 @@ def test_a_second_run_does_not_start_while_the_first_is_locked(server):
         ready = "UPDATE threads_thread SET ready_at = now() WHERE thread_id = %s"
         server.sql(ready, [first["thread_id"]])
         waiting = (
-            "SELECT FROM pg_stat_activity "
+            "SELECT 1 FROM pg_stat_activity "
             "WHERE wait_event_type = 'Lock' AND datname = current_database()"
         )
         eventually(lambda: server.sql(waiting))

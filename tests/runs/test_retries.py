@@ -11,6 +11,8 @@ from tests.runs.server import serving
 
 INPUT = {"input": {"log": []}}
 GO_ON = {}
+# Frozen attempts are killed with their worker. The other two hand the run back, as at shutdown.
+MISHAPS = (("freeze", "async"), ("freeze", "exit"), ("drain", "exit"), ("cut", "sync"))
 
 
 def resume(answer, **rest):
@@ -51,6 +53,7 @@ class Story:
     log: str
     waits_for: str = ""
     afterwards: list = field(default_factory=list)
+    mishaps: tuple = MISHAPS
 
 
 EDIT = {"update": {"log": ["edit"]}}
@@ -95,11 +98,13 @@ STORIES = {
     "the next breakpoint": Story("line", [STOP_AT_B, {"interrupt_before": "*"}], "a b", "c"),
     "a subgraph's breakpoints": Story("nested_breakpoints", [INPUT, GO_ON], "", "inner"),
     "a subgraph with memory": Story(
-        "remembering", [{"input": {"log": [n]}} for n in "12"], "1 1+a z 2 1+a+2+a z"
+        "remembering",
+        [{"input": {"log": [n]}} for n in "12"],
+        "1 1+a z 2 1+a+2+a z",
+        # Otherwise its memory can be stored before its parent's step is, which then runs again.
+        mishaps=(("freeze", "sync"), ("cut", "sync")),
     ),
 }
-# Frozen attempts are killed with their worker. The other two hand the run back, as at shutdown.
-MISHAPS = [("freeze", "async"), ("freeze", "exit"), ("drain", "exit"), ("cut", "sync")]
 
 
 @dataclass
@@ -143,7 +148,7 @@ class Telling:
 
 
 @pytest.fixture(scope="module")
-def endings():
+def endings(request):
     """Tells every story once for each moment that it has, so that one kill serves them all."""
     with serving(**LONG_LEASES) as server, ThreadPoolExecutor(8) as pool:
         api, worker = (
@@ -151,12 +156,18 @@ def endings():
             server.deployment.start_worker(jobs=500),
         )
         api.wait_until_ready()
-        ways = {durability for _, durability in MISHAPS}
-        calm = [Telling(name, "none", durability) for name in STORIES for durability in ways]
+        chosen = [
+            i.callspec.params["name"] for i in request.session.items if i.path == request.node.path
+        ]
+        calm = [
+            Telling(name, "none", durability)
+            for name in chosen
+            for durability in {durability for _, durability in STORIES[name].mishaps}
+        ]
         disturbed = [
             Telling(telling.name, mishap, durability, at)
             for telling in pool.map(lambda each: each.begin(server), calm)
-            for mishap, durability in MISHAPS
+            for mishap, durability in STORIES[telling.name].mishaps
             if durability == telling.durability
             for at in range(server.notes(telling.run).count("moment") + (mishap == "freeze"))
         ]
