@@ -15,6 +15,10 @@ def serving(**env):
         yield Server(deployment, notes)
 
 
+def without_keep_alives(reply):
+    return tuple(line for line in reply.text.splitlines() if line.strip() and line[0] != ":")
+
+
 class Server:
     def __init__(self, deployment, notes):
         self.deployment, self._notes = deployment, notes

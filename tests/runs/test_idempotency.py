@@ -3,6 +3,8 @@ from uuid import uuid4
 
 import pytest
 
+from tests.runs.server import without_keep_alives
+
 BODY = {"assistant_id": "steps", "input": {"log": ["in"]}}
 ROUTES = [
     *("/threads/{}/runs", "/threads/{}/runs/wait", "/threads/{}/runs/stream"),
@@ -42,9 +44,9 @@ def test_repeats_get_the_same_run_at_once_or_later(server, post, route):
     made = server.sql("SELECT run_id::text FROM runs_run WHERE metadata->>'mark' = %s", [mark])
     assert sorted(given) == sorted(run_id for (run_id,) in made)
     if route.endswith(("wait", "stream")):
-        bodies = {reply.text.replace(": heartbeat\n\n", "").strip() for reply in replies}
+        bodies = set(map(without_keep_alives, replies))
         assert len(bodies) == 1
-        assert '["in","a","b","c"]' in bodies.pop()
+        assert '["in","a","b","c"]' in "".join(bodies.pop())
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness import eventually
-from tests.runs.server import serving
+from tests.runs.server import serving, without_keep_alives
 
 WHOLE = ["in", "a", "b", "c"]
 
@@ -57,7 +57,7 @@ def test_a_worker_that_wakes_after_losing_its_lease_writes_nothing(bare):
 
     def all_there_is():
         path = f"/threads/{run['thread_id']}/runs/{run['run_id']}/stream"
-        events = bare.http.get(path, headers={"Last-Event-ID": "-1"}).text
+        events = without_keep_alives(bare.http.get(path, headers={"Last-Event-ID": "-1"}))
         writes = bare.sql("SELECT * FROM checkpoints_write ORDER BY id")
         return events, writes, bare.trail(run), bare.state(run), bare.thread_of(run)
 
