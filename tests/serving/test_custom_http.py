@@ -47,7 +47,8 @@ def test_pages_link_to_files_under_the_prefix(http, page):
 def test_disabled_routes_are_gone_from_the_server_and_its_document(http):
     assert http.post(f"{PREFIX}/store/namespaces", json={}).status_code == 404
     document = http.get(f"{PREFIX}/openapi.json").json()
-    gone = [path for path in document["paths"] if path.startswith(("/store", "/assistants"))]
+    paths = [path for path in document["paths"] if "/invocations" not in path]  # Those are runs.
+    gone = [path for path in paths if path.startswith(("/store", "/assistants"))]
     assert (gone, document["servers"]) == (["/assistants/count"], [{"url": PREFIX}])
 
 
