@@ -1,0 +1,129 @@
+"""What staff do in a chat. Its runs are ordinary ones, but with the playground's tools."""
+
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from agentserver.console import audit, display, followups, questions
+from agentserver.console.playground.models import Chat
+from agentserver.console.tools import operations as registry
+from agentserver.console.tools.models import Stage
+from agentserver.core import runconfig
+from agentserver.core.auth import UNRESTRICTED
+from agentserver.core.encoding import Json
+from agentserver.core.errors import Conflict, Invalid, NotFound
+from agentserver.core.serializers import validated
+from assistants import operations as assistants
+from assistants.models import AssistantVersion
+from runs import admission
+from runs import operations as runs
+from runs.models import UNFINISHED, CancelAction, Run, Strategy
+from runs.serializers import RunCreate
+from threads import access
+from threads import operations as threads
+from threads.models import ThreadStatus
+
+
+def own(request: HttpRequest) -> QuerySet[Chat]:
+    return Chat.objects.filter(staff=request.user.get_username())
+
+
+def find(request: HttpRequest, thread_id: UUID) -> Chat:
+    if not (chat := own(request).filter(pk=thread_id).first()):
+        raise NotFound("You have no such chat. Its thread may have been deleted.")
+    return chat
+
+
+def draft(request: HttpRequest, assistant_id: str, version: int | None = None) -> Chat:
+    """A chat that is stored with its first message."""
+    assistant = assistants.runnable(audit.caller(request), assistant_id)
+    chat = Chat(staff=request.user.get_username(), assistant_id=assistant.pk)
+    chat.version = version or assistant.version
+    chat.config = display.redacted(_own_config(chat))
+    return chat
+
+
+def definition(chat: Chat) -> AssistantVersion:
+    return assistants.version_of(assistants.readable(UNRESTRICTED, chat.assistant_id), chat.version)
+
+
+def tools(chat: Chat) -> list[Json]:
+    return registry.definitions(chat.assistant_id, Stage.PLAYGROUND)
+
+
+@transaction.atomic
+def begin(request: HttpRequest, chat: Chat, input: Any, config: Any) -> None:
+    threads.insert(chat.pk, {"playground": chat.staff})
+    chat.save(force_insert=True)
+    send(request, chat, input, config)
+
+
+@transaction.atomic
+def send(request: HttpRequest, chat: Chat, input: Any, config: Any) -> None:
+    if access.lock(chat.pk).unfinished_runs:
+        raise Conflict("The assistant is still answering.")
+    _run(request, chat, config, {"input": input}, "Sent a message.")
+
+
+@transaction.atomic
+def answer(request: HttpRequest, chat: Chat, config: Any) -> None:
+    """With the forms of `questions`. At a breakpoint there are none, and the graph goes on."""
+    thread = followups.lock_unchanged(chat.pk, request.POST.get("seen", ""))
+    if thread.status != ThreadStatus.INTERRUPTED:
+        raise Conflict("The assistant is not waiting for an answer.")
+    asked = questions.asked(thread.interrupts, request.POST)
+    errors = [each for q in asked for form in q.forms for each in form.errors.values()]
+    if errors:
+        raise Invalid(" ".join(str(text) for of_field in errors for text in of_field))
+    given = {"command": {"resume": {q.id: q.answer for q in asked}}} if asked else {}
+    _run(request, chat, config, given, " ".join(q.outline for q in asked) or "Went on.")
+
+
+@transaction.atomic
+def stop(request: HttpRequest, chat: Chat) -> None:
+    unfinished = Run.objects.filter(thread=chat.pk, status__in=UNFINISHED)
+    run_ids = list(unfinished.values_list("pk", flat=True))
+    runs.cancel(audit.caller(request), chat.pk, run_ids, CancelAction.INTERRUPT)
+    _record(request, chat, "Stopped the run.", run_ids[0])
+
+
+def _run(request: HttpRequest, chat: Chat, config: Any, given: Json, note: str) -> None:
+    options = {
+        "assistant_id": str(chat.assistant_id),
+        "config": _with_secrets(config, _own_config(chat)),
+        "stream_mode": ["messages-tuple"],
+        "stream_subgraphs": True,
+        "multitask_strategy": Strategy.REJECT.value,
+        **given,
+    }
+    origin = admission.Origin(assistant_version=chat.version, tools=tools(chat))
+    run = admission.admit(audit.caller(request), chat.pk, validated(RunCreate, options), origin)
+    chat.config = config
+    chat.save(update_fields=["config"])
+    _record(request, chat, note, run.pk)
+
+
+def _record(request: HttpRequest, chat: Chat, note: str, run_id: UUID) -> None:
+    subject = f"Assistant {chat.assistant_id}, version {chat.version}"
+    audit.record(request, "playground", subject, note, thread_id=chat.pk, run_id=run_id)
+
+
+def _own_config(chat: Chat) -> Json:
+    version = definition(chat)
+    return runconfig.merged(version.config, {"configurable": version.context})
+
+
+def _with_secrets(typed: Any, original: Any) -> Any:
+    """Put back what the page hid, wherever it was left as shown."""
+    if isinstance(typed, list) and isinstance(original, list):
+        return [*map(_with_secrets, typed, original), *typed[len(original) :]]
+    if not (isinstance(typed, dict) and isinstance(original, dict)):
+        return typed
+    shown = display.redacted(original)
+    return typed | {
+        key: original[key] if typed[key] == shown[key] else _with_secrets(typed[key], original[key])
+        for key in typed.keys() & original.keys()
+    }

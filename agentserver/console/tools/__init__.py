@@ -1,0 +1,1 @@
+"""The tool registry: reviewed definitions of tools. It never stores or runs code."""

@@ -1,0 +1,36 @@
+from jsonschema import Draft202012Validator, SchemaError
+from rest_framework import serializers
+
+from agentserver.console.tools.models import Kind
+from agentserver.core.encoding import Json, dumps
+from agentserver.core.serializers import Object, Options, Text
+
+MOST_SCHEMA_BYTES = 64 * 1024
+
+
+class Content(Options):
+    description = Text(max_length=4000)
+    schema = Object()
+    kind = serializers.ChoiceField(Kind.values)
+    scopes = serializers.ListField(child=Text(max_length=200), max_length=50)
+
+    def validate_schema(self, schema: Json) -> Json:
+        if schema.get("type") != "object":
+            raise serializers.ValidationError('Must have "type": "object".')
+        if len(dumps(schema)) > MOST_SCHEMA_BYTES:
+            raise serializers.ValidationError(f"Must be at most {MOST_SCHEMA_BYTES} bytes.")
+        try:
+            # Patterns are for the model's provider, whose dialect is not Python's.
+            Draft202012Validator.check_schema(schema, format_checker=None)
+        except SchemaError as error:
+            raise serializers.ValidationError(f"{error.json_path}: {error.message}") from None
+        except RecursionError:
+            raise serializers.ValidationError("Is nested too deeply.") from None
+        return schema
+
+
+class NewTool(Content):
+    name = serializers.RegexField(
+        r"\A[A-Za-z0-9_-]{1,64}\Z",
+        error_messages={"invalid": "Use at most 64 letters, digits, hyphens and underscores."},
+    )
