@@ -128,8 +128,11 @@ def _input(request: HttpRequest) -> Any:
     return {"messages": [{"role": "user", "content": text}]}
 
 
-def _config(request: HttpRequest) -> Any:
-    return jsontext.parsed("config", request.POST.get("config", "").strip() or "{}")
+def _config(request: HttpRequest) -> Json:
+    config = jsontext.parsed("config", request.POST.get("config", "").strip() or "{}")
+    if not isinstance(config, dict):
+        raise Invalid("config: Must be an object.")
+    return config
 
 
 def _page(request: HttpRequest, chat: Chat, **context: Any) -> HttpResponse:

@@ -55,21 +55,21 @@ def tools(chat: Chat) -> list[Json]:
 
 
 @transaction.atomic
-def begin(request: HttpRequest, chat: Chat, input: Any, config: Any) -> None:
+def begin(request: HttpRequest, chat: Chat, input: Any, config: Json) -> None:
     threads.insert(chat.pk, {"playground": chat.staff})
     chat.save(force_insert=True)
     send(request, chat, input, config)
 
 
 @transaction.atomic
-def send(request: HttpRequest, chat: Chat, input: Any, config: Any) -> None:
+def send(request: HttpRequest, chat: Chat, input: Any, config: Json) -> None:
     if access.lock(chat.pk).unfinished_runs:
         raise Conflict("The assistant is still answering.")
     _run(request, chat, config, {"input": input}, "Sent a message.")
 
 
 @transaction.atomic
-def answer(request: HttpRequest, chat: Chat, config: Any) -> None:
+def answer(request: HttpRequest, chat: Chat, config: Json) -> None:
     """With the forms of `questions`. At a breakpoint there are none, and the graph goes on."""
     thread = followups.lock_unchanged(chat.pk, request.POST.get("seen", ""))
     if thread.status != ThreadStatus.INTERRUPTED:
@@ -90,7 +90,7 @@ def stop(request: HttpRequest, chat: Chat) -> None:
     _record(request, chat, "Stopped the run.", run_ids[0])
 
 
-def _run(request: HttpRequest, chat: Chat, config: Any, given: Json, note: str) -> None:
+def _run(request: HttpRequest, chat: Chat, config: Json, given: Json, note: str) -> None:
     options = {
         "assistant_id": str(chat.assistant_id),
         "config": _with_secrets(config, _own_config(chat)),
