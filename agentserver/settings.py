@@ -142,6 +142,8 @@ INSTALLED_APPS = [
     "crons",
     "agentserver.protocols.invocations",
     "agentserver.console",
+    "agentserver.console.playground",
+    "agentserver.console.tools",
     "agentserver.console.apps.SiteConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",

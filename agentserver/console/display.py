@@ -23,6 +23,10 @@ _TONES = {
     **dict.fromkeys(("interrupted", "cancelling", "unanswered", "paused"), "warn"),
     **dict.fromkeys(("error", "timeout", "failed", "rollback", "silent"), "bad"),
     **dict.fromkeys(("running", "busy", "pending"), "info"),
+    "approved": "good",
+    "in review": "info",
+    "rejected": "bad",
+    "withdrawn": "warn",
 }
 _PAGES = {
     **dict.fromkeys(("run_id", "last_run_id", "superseded_by"), "runs_run"),

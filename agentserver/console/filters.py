@@ -47,12 +47,16 @@ def time(label: str) -> forms.DateTimeField:
     return forms.DateTimeField(label=f"{label} (UTC)", widget=widget)
 
 
+def assistant_names() -> dict[str, str]:
+    oldest = Assistant.objects.order_by("created_at")[:_MOST_CHOICES]
+    return {str(pk): label[:60] for pk, label in oldest.values_list("pk", "name")}
+
+
 class _AssistantSelect(forms.Select):
     """Lists the first assistants. Any other is chosen from its own page, by its id."""
 
     def optgroups(self, name: str, value: list[str], attrs: Any = None) -> Any:
-        oldest = Assistant.objects.order_by("created_at")[:_MOST_CHOICES]
-        names = {str(pk): label[:60] for pk, label in oldest.values_list("pk", "name")}
+        names = assistant_names()
         self.choices = list({"": "Any", **{pk: pk for pk in value if pk}, **names}.items())
         return super().optgroups(name, value, attrs)
 

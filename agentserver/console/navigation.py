@@ -27,6 +27,8 @@ _SECTIONS = {
     ],
     "Build": [
         ("Assistants", "assistants_assistant_changelist", "assistants.view_assistant"),
+        ("Playground", "playground", "playground.use_playground"),
+        ("Tool registry", "tools_tool_changelist", "tools.view_tool"),
         ("Store", "store_storeitem_changelist", "store.view_storeitem"),
     ],
     "Access": [

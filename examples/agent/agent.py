@@ -33,5 +33,8 @@ agent = create_agent(
     os.environ.get("AGENT_MODEL") or ScriptedModel(),
     tools=[look_up_order, refund_order],
     system_prompt="You are the support agent of a small shop. Be brief.",
-    middleware=[HumanInTheLoopMiddleware(interrupt_on={"refund_order": True}), RegistryTools(check_stock)],
+    middleware=[
+        HumanInTheLoopMiddleware(interrupt_on={"refund_order": True}),
+        RegistryTools(check_stock),
+    ],
 )

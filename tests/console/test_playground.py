@@ -25,7 +25,7 @@ def thread_of(chat):
 
 def answer(staff, chat, text, expect=200):
     form = settled(staff, chat).text
-    fields = {name: text for name in re.findall(r'name="(\w+-text)"', form)}
+    fields = dict.fromkeys(re.findall(r'name="(\w+-text)"', form), text)
     fields["seen"] = re.search(r'name="seen" value="([^"]+)"', form)[1]
     return fields, staff.post(f"{chat}answer/", expect, **fields)
 
@@ -57,7 +57,10 @@ def test_any_version_runs_with_an_edited_config_and_its_hidden_secrets(operator,
     chat = begin(operator, shop, "Hello", version=1, config=json.dumps(typed))
     (run,) = client.runs.list(thread_of(chat))
     assert run["assistant_version"] == 1
-    assert run["kwargs"]["context"] == {"tone": "dry", "model": {"api_key": "very-secret", "size": 2}}
+    assert run["kwargs"]["context"] == {
+        "tone": "dry",
+        "model": {"api_key": "very-secret", "size": 2},
+    }
     assert "registry_tools" not in run["kwargs"]["config"]["configurable"]
     assert '"size": 2' in operator.read(chat) and "very-secret" not in operator.read(chat)
     assert client.assistants.get(shop)["context"] == {"tone": "warm"}

@@ -61,7 +61,9 @@ def assistant():
 
 
 def admitted(assistant, **options):
-    options = validated(RunCreate, {"assistant_id": str(assistant), "after_seconds": 3600, **options})
+    options = validated(
+        RunCreate, {"assistant_id": str(assistant), "after_seconds": 3600, **options}
+    )
     thread_id = uuid4()
     threads.insert(thread_id, {})
     return admission.admit(UNRESTRICTED, thread_id, options)

@@ -27,7 +27,7 @@ class AssistantFilters(filters.Filters):
 @admin.register(Assistant)
 class AssistantAdmin(TableAdmin):
     columns = ("name", "graph_id", "version", "description", "updated_at")
-    facts = ("assistant_id", *columns[1:], "config", "context", "metadata")
+    facts = ("assistant_id", *columns[1:], "config", "context", "metadata", "registry_tools")
     filters = AssistantFilters
     detail_template = "console/assistant.html"
 
