@@ -69,7 +69,7 @@ def test_any_version_runs_with_an_edited_config_and_its_hidden_secrets(operator,
 def test_an_interrupt_takes_one_answer(operator):
     chat = begin(operator, "asks", '{"answers": []}', as_json="on")
     assert "Which colour?" in words(settled(operator, chat))
-    assert "not valid JSON" in answer(operator, chat, "{", 422)[1].json()["detail"]
+    assert "not valid json" in answer(operator, chat, "{", 422)[1].json()["detail"].lower()
     first, _ = answer(operator, chat, '"red"')
     asked = settled(operator, chat)
     assert "<b>Sure?</b>" in words(asked) and "<b>" not in asked.text

@@ -250,7 +250,7 @@ def test_the_pages_explain_refusals_and_keep_text_as_text(operator, auditor, sta
     for shown in (auditor.get(path), auditor.get("tools/tool/"), operator.get(f"{path}edit/")):
         assert "<i>Mine</i>" in words(shown)
         assert "<i>" not in shown.text and "<u>" not in shown.text
-    assert "/review/" not in auditor.get(path).text
+    assert "verdict" not in auditor.get(path).text
 
 
 def test_the_example_calls_a_tool_only_once_it_is_attached(client, operator, staff, deployment):
