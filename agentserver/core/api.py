@@ -128,6 +128,8 @@ class LiveResponse(HttpResponse):
     The headers go out at once. `keep_alive` goes out every few seconds, between chunks.
     """
 
+    streaming = True  # Or Django's middleware gives one from an admin view a length of zero.
+
     def __init__(
         self,
         chunks: AsyncGenerator[bytes, None],
