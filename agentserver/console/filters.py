@@ -16,8 +16,8 @@ class Filters(forms.Form):
 
     lookups: ClassVar[dict[str, str]] = {}
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments, label_suffix="")
+    def __init__(self, query: Any) -> None:
+        super().__init__(query, label_suffix="")
         for field in self.fields.values():
             field.required = False
 

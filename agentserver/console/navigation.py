@@ -63,10 +63,14 @@ def sections(request: HttpRequest, apps: list[dict[str, Any]]) -> list[Section]:
         for model in app["models"]
         if model["admin_url"] not in (None, *(link.url for link in named))
     ]
-    if here := [link for link in (*named, *others) if request.path.startswith(link.url)]:
+    if here := [link for link in (*named, *others) if _is_under(request.path, link.url)]:
         max(here, key=lambda link: len(link.url)).current = True
     found.append(Section("Tables", others, folded=not any(link.current for link in others)))
     return [section for section in found if section.links]
+
+
+def _is_under(path: str, url: str) -> bool:
+    return path == url if url == reverse("admin:index") else path.startswith(url)
 
 
 def _links(request: HttpRequest, entries: list[tuple[str, str, str]]) -> list[Link]:

@@ -1,11 +1,11 @@
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import pytest
 
 from tests.console.support import at_rest, say, stop_of, stuck_in_a_tool, words
 from tests.harness import eventually, free_port
 
-ID = uuid4()
+ID = UUID(int=0)
 
 
 @pytest.mark.parametrize(

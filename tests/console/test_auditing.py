@@ -20,7 +20,9 @@ def test_one_page_tells_how_a_run_was_replaced(deployment, client, auditor):
     assert "Cause Superseded Stopped by erin" in page
     assert f"At checkpoint {checkpoint_id} Replaced by {newer['run_id'][-8:]}" in page
     assert 'left unanswered Tool call look_up_order { "order_id": 0 }' in page
-    assert checkpoint_id in auditor.read(f"threads/{thread_id}/checkpoints/?from={checkpoint_id}")
+    assert checkpoint_id in auditor.read(
+        f"threads/thread/{thread_id}/checkpoints/?from={checkpoint_id}"
+    )
 
     client.threads.delete(thread_id)
     page = auditor.read(stop_of(deployment, run_id))

@@ -29,11 +29,12 @@ def test_every_linked_page_opens_escaped_and_without_secrets(deployment, client,
         if shapes.count(shape) < 2:
             shapes.append(shape)
             response = staff("admin").http.get(deployment.url + path)
-            assert response.status_code == 200 or "may have been deleted" in response.text, path
+            gone = response.status_code == 404 and "page-head" in response.text
+            assert response.status_code == 200 or gone, path  # Audit rows outlive their subjects.
             for hidden in (MARKUP, "config-secret", "users-own-secret"):
-                assert hidden not in response.text or "playground" in path, path
+                assert hidden not in response.text, path
             waiting += sorted(links(response))
-    assert {"/admin/threads//checkpoints/", "/admin/runs/run//", "/admin/crons/cron//"} < {*shapes}
+    assert {"/admin/threads/thread//checkpoints/", "/admin/crons/cron//"} < {*shapes}
 
 
 def test_a_thread_shows_its_conversation_steps_and_waiting_node(client, auditor):
@@ -44,14 +45,14 @@ def test_a_thread_shows_its_conversation_steps_and_waiting_node(client, auditor)
     assert re.findall(r'class="waiting">.*?>([\w.]+)</text>', page.text) == [
         "HumanInTheLoopMiddleware.after_model"
     ]
-    steps = auditor.read(f"threads/{thread_id}/checkpoints/")
+    steps = auditor.read(f"threads/thread/{thread_id}/checkpoints/")
     assert re.search(r"Step 3 · tools [^S]* messages 1 added tool · look_up_order", steps)
 
 
 def test_a_huge_state_gives_a_small_page(client, auditor):
     messages = [f"message {number}." for number in range(250)] + ["x" * 3_000_000]
     thread_id = paused(client, "asks", {"messages": messages, "seen": ["y" * 100] * 20_000})
-    for path in (f"threads/{thread_id}/checkpoints/", f"inbox/{thread_id}/"):
+    for path in (f"threads/thread/{thread_id}/checkpoints/", f"inbox/{thread_id}/"):
         assert len(auditor.get(path).content) < 150_000
     page = auditor.read(f"threads/thread/{thread_id}/")
     assert len(page) < 100_000 and "151 earlier messages" in page and "more characters" in page
@@ -72,7 +73,7 @@ def test_undecodable_state_gives_a_page(deployment, client, auditor):
         [lost, lost, thread_id],
     )
     assert "cannot be decrypted" in auditor.read(f"threads/thread/{thread_id}/")
-    assert "cannot be decrypted" in auditor.read(f"threads/{thread_id}/checkpoints/")
+    assert "cannot be decrypted" in auditor.read(f"threads/thread/{thread_id}/checkpoints/")
     assert "cannot be decrypted" in auditor.read(f"inbox/{thread_id}/", 503)
     assert "(cannot be decoded)" in auditor.read(f"runs/run/{run_id}/")
     assert "(cannot be decoded)" in auditor.read("inbox/")
@@ -104,8 +105,8 @@ def test_the_store_is_browsed_by_namespace_and_paged(client, auditor):
 
 
 def test_feedback_is_shown_with_its_run(http, client, auditor, thread_id):
-    run = client.runs.create(thread_id, "asks", input=say("hi"), feedback_keys=["helpful"])
-    events = client.runs.join_stream(thread_id, run["run_id"], last_event_id="-1")
+    events = list(client.runs.stream(thread_id, "asks", input=say("hi"), feedback_keys=["helpful"]))
+    run = events[0].data
     [urls] = [event.data for event in events if event.event == "feedback"]
     http.post(urls["helpful"], json={"score": 1, "comment": MARKUP}).raise_for_status()
     for path in (

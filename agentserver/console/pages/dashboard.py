@@ -72,7 +72,9 @@ def _slots() -> Figure:
 
 def _waiting() -> Figure:
     count = capped_count(inbox.waiting())
-    return Figure("Waiting for a human", count, "threads", address("inbox"), _if_any(count, "warn"))
+    return Figure(
+        "Need a human", count, "waiting threads", address("inbox"), _if_any(count, "warn")
+    )
 
 
 def _crons() -> Figure:

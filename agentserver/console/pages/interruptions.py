@@ -103,7 +103,7 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
     stop = _stop(pk)
     actions = StaffAction.objects.filter(run_id=stop.run_id, action=StaffAction.REVIEW)
     reviews = actions.defer("note").annotate(stored=reading.Stored("note")).order_by("pk")
-    columns = ("at", "status", "cause", "actor", "attempt")
+    columns = ("at", "status", "cause", "actor")
     return render(
         request,
         "console/interruption.html",

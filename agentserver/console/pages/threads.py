@@ -77,7 +77,7 @@ class Step:
     changes: list[transcript.Change]
 
 
-@page("threads/<uuid:pk>/checkpoints/", "checkpoints", "threads.view_thread")
+@page("threads/thread/<uuid:pk>/checkpoints/", "checkpoints", "threads.view_thread")
 def checkpoints(request: HttpRequest, pk: UUID) -> HttpResponse:
     thread = access.find(pk)
     steps = attempt(_steps, thread, storable(request.GET.get("from", "")))
