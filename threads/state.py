@@ -14,7 +14,13 @@ from agentserver.core import bridge, graphs, runconfig
 from agentserver.core.auth import Caller, User
 from agentserver.core.changes import Changes, atomic_changes
 from agentserver.core.encoding import Json, dumps
-from agentserver.core.errors import BadRequest, Conflict, NotFound, blaming_the_graph
+from agentserver.core.errors import (
+    DATABASE_FAULTS,
+    BadRequest,
+    Conflict,
+    NotFound,
+    blaming_the_graph,
+)
 from agentserver.core.events import writer
 from agentserver.core.events.entries import Entry
 from threads import access, clock, log, snapshots
@@ -40,7 +46,19 @@ async def fetch(
     subgraphs: bool = False,
 ) -> StateSnapshot:
     async with _opened(thread_id, config, user, "threads.read") as (graph, head):
-        return await graph.aget_state(_at(head, checkpoint), subgraphs=subgraphs)
+        return await snapshot_of(graph, _at(head, checkpoint), subgraphs=subgraphs)
+
+
+async def snapshot_of(graph: Any, config: Any, *, subgraphs: bool = False) -> StateSnapshot:
+    """If a reducer refused a write, the stored checkpoint is shown without its unfinished step."""
+    try:
+        return await graph.aget_state(config, subgraphs=subgraphs)
+    except DATABASE_FAULTS:
+        raise
+    except Exception:
+        if not (stored := await graph.checkpointer.aget_tuple(config)):
+            raise
+    return await graph.aget_state(_at(config, stored.config["configurable"]), subgraphs=subgraphs)
 
 
 def history(

@@ -17,6 +17,7 @@ from langgraph.types import Command, StateSnapshot
 from agentserver.core import db
 from agentserver.core.encoding import Json
 from agentserver.core.runconfig import REMOTE_RESUME_KEYS
+from runs.execution.rehearsal import COMMAND_TASK, try_update
 from runs.models import Run, RunStatus
 from threads import clock
 from threads.checkpoints.api import LeaseLost
@@ -25,7 +26,6 @@ STRICT_RESUME = "__pregel_strict_resume"
 
 _RESUME_MAP = "__pregel_resume_map"
 _RESUMING = "__pregel_resuming"
-_COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _ADDRESS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
@@ -62,6 +62,8 @@ async def plan(run: Run, graph: Any, config: Any, given: Any) -> Start | None:
         raise CheckpointNotFound(f"The thread has no checkpoint {missing}.")
     if base is None or not isinstance(given, Command):
         return Start(given, config)
+    if given.update and run.before_command is None:
+        await try_update(graph, base, given.update)
     return await _commanded(run, saver, base, given, config)
 
 
@@ -133,8 +135,8 @@ def _unspent(answers: Json, spent: set[str]) -> Json:
 async def _withdraw_bare_answer(saver: Any, base: CheckpointTuple) -> None:
     """LangGraph keeps one on the checkpoint after use, and would give it to the next interrupt."""
     for task_id, channel, value in base.pending_writes or []:
-        if (task_id, channel) == (_COMMAND_TASK, RESUME) and value is not None:
-            await saver.aput_writes(base.config, [(RESUME, None)], _COMMAND_TASK)
+        if (task_id, channel) == (COMMAND_TASK, RESUME) and value is not None:
+            await saver.aput_writes(base.config, [(RESUME, None)], COMMAND_TASK)
 
 
 async def _spent(before: Json, saver: Any, base: CheckpointTuple) -> set[str]:
@@ -245,7 +247,7 @@ def _answers(stored: CheckpointTuple, task_id: str) -> int:
 def _all_answers(checkpoints: list[CheckpointTuple]) -> int:
     writes = (write for stored in checkpoints for write in stored.pending_writes or [])
     return sum(
-        len(value) for task, name, value in writes if name == RESUME and task != _COMMAND_TASK
+        len(value) for task, name, value in writes if name == RESUME and task != COMMAND_TASK
     )
 
 
@@ -261,7 +263,7 @@ def _has_output(stored: CheckpointTuple, task_id: str) -> bool:
 def _edits(stored: CheckpointTuple) -> int:
     writes = stored.pending_writes or []
     return sum(
-        task == _COMMAND_TASK and channel not in WRITES_IDX_MAP for task, channel, _ in writes
+        task == COMMAND_TASK and channel not in WRITES_IDX_MAP for task, channel, _ in writes
     )
 
 

@@ -6,6 +6,7 @@ from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
 from langgraph.pregel import Pregel
 
 from agentserver.core.encoding import Json
+from threads.state import snapshot_of
 
 _NEVER_FINISHED = "The turn was stopped before this tool call finished. It may or may not have run."
 
@@ -26,7 +27,9 @@ async def closed(graph: Pregel, head: Any, checkpoint: Json | None, given: Any) 
     """The input with results put first, so that they are stored, and rolled back, along with it."""
     if not (isinstance(given, dict) and given.get("messages")):
         return given
-    live = await graph.aget_state({"configurable": {**head["configurable"], **(checkpoint or {})}})
+    live = await snapshot_of(
+        graph, {"configurable": {**head["configurable"], **(checkpoint or {})}}
+    )
     if live.interrupts or not live.created_at:
         return given
     # New input discards the results of an unfinished step, which only the live view includes.

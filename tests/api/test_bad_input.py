@@ -113,3 +113,19 @@ def test_a_batch_with_one_bad_run_starts_none(client, http):
     before = client.threads.count()
     response = http.post("/runs/batch", json=[RUN, {"assistant_id": str(uuid4())}])
     assert (response.status_code, client.threads.count()) == (404, before)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"input": {"log": "not a list"}},
+        {"command": {"update": {"log": "not a list"}}},
+        {"command": {"update": [["text", "one"], ["text", "two"]]}},
+    ],
+    ids=str,
+)
+def test_what_a_reducer_refuses_fails_the_run_and_spares_the_thread(client, thread_id, bad):
+    client.runs.wait(thread_id, "script", input={})
+    assert "__error__" in client.runs.wait(thread_id, "script", raise_error=False, **bad)
+    assert client.threads.get_state(thread_id)["values"] == {"log": ["done"]}
+    assert client.runs.wait(thread_id, "script", input={}) == {"log": ["done", "done"]}

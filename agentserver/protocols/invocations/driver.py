@@ -2,11 +2,9 @@
 
 import logging
 from contextlib import aclosing
-from copy import deepcopy
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from langgraph.channels import BaseChannel
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
@@ -17,6 +15,7 @@ from agentserver.protocols.invocations.context import InvocationContext
 from agentserver.protocols.invocations.hooks import last_ai_message
 from runs.execution.attempt import Attempt
 from runs.execution.drivers import Driver
+from runs.execution.rehearsal import RefusedUpdateError
 from runs.execution.translation import Translator
 from threads import state
 from threads.models import ThreadStatus
@@ -47,6 +46,10 @@ class InvocationDriver(Driver):
         except _NothingToRun as skipped:
             # The run succeeds even if the turn fails, so that a paused thread stays `interrupted`.
             return results.Answered(**vars(Summary.of(skipped.snapshot)), result=skipped.result)
+        except RefusedUpdateError as error:
+            logger.info("An answer was refused: %s", error)
+            failure = results.failed("invalid_hitl_input", "The state does not accept the update.")
+            return results.Answered(**vars(Summary.of(await self._state())), result=failure)
         return results.Answered(**vars(summary), result=await self._result(summary))
 
     def config(self) -> Any:
@@ -67,13 +70,13 @@ class InvocationDriver(Driver):
         is_text = not isinstance(self.message, list)
         if is_text and self.run.attempt == 1 and self._thread_was(ThreadStatus.IDLE):
             return self._text_input()
-        snapshot = await graph.aget_state(head)
+        snapshot = await state.snapshot_of(graph, head)
         if (snapshot.metadata or {}).get("run_id") == str(self.run.pk):
             return None  # An earlier attempt stored the input.
         if self.run.attempt == 1:
             self._before = snapshot
         if not is_text:
-            return self._answers(graph, snapshot)
+            return self._answers(snapshot)
         given = self._text_input()
         if isinstance(given, Command):
             return given
@@ -107,7 +110,7 @@ class InvocationDriver(Driver):
             return {**inputs[-1], "messages": [m for each in inputs for m in each["messages"]]}
         return inputs[-1]
 
-    def _answers(self, graph: Pregel, snapshot: StateSnapshot) -> Command:
+    def _answers(self, snapshot: StateSnapshot) -> Command:
         if self.run.before_command is not None:
             return self._answers_again(snapshot, self.run.before_command["waiting"])
         if not (pending := interrupts.pending(snapshot)):
@@ -120,9 +123,6 @@ class InvocationDriver(Driver):
             raise _NothingToRun(snapshot, failure) from None
         if command is None:
             raise _asking_again(snapshot)
-        if command.update and (key := _refused_key(graph, snapshot.values, command.update)):
-            problem = f"The graph's state does not accept the update of {key!r}."
-            raise _NothingToRun(snapshot, results.failed("invalid_hitl_input", problem))
         return command
 
     def _answers_again(self, snapshot: StateSnapshot, waiting: Json) -> Command:
@@ -154,18 +154,3 @@ class InvocationDriver(Driver):
 def _asking_again(snapshot: StateSnapshot) -> _NothingToRun:
     items = interrupts.output_items(interrupts.pending(snapshot))
     return _NothingToRun(snapshot, results.completed("", items))
-
-
-def _refused_key(graph: Pregel, values: Any, update: Any) -> str | None:
-    """Try it on a copy: LangGraph stores an update first, and a bad one then fails every read."""
-    held = values if isinstance(values, dict) else {}
-    for key in dict(update):
-        if not isinstance(channel := graph.channels.get(key), BaseChannel):
-            continue
-        try:
-            copy = deepcopy(channel.from_checkpoint(held[key]) if key in held else channel)
-            copy.update([deepcopy(value) for name, value in update if name == key])
-        except Exception as error:
-            logger.info("An answer's update of %r was refused: %r", key, error)
-            return key
-    return None
