@@ -23,7 +23,7 @@ _SETTINGS = ("schedule", "timezone", "end_time", "enabled", "on_run_completed")
 
 def create(caller: Caller, thread_id: UUID | None, given: Json) -> Cron:
     """`given` is a validated `CronCreate`. With no thread the cron is stateless."""
-    value = {"cron_id": uuid4(), "thread_id": thread_id, "user_id": caller.identity or None}
+    value: Json = {"cron_id": uuid4(), "thread_id": thread_id, "user_id": caller.identity or None}
     cron = Cron(**value, creator=caller.user and dict(caller.user))
     value |= {"end_time": None, "assistant_id": _assistant_id(given["assistant_id"])}
     value |= _for_the_handler(given)
@@ -58,7 +58,7 @@ def matching(caller: Caller, filters: Json) -> QuerySet[Cron]:
         if value.get(name) is not None:
             found = found.filter(**{name: value[name]})
     if value["thread_id"]:
-        search = {"metadata": {}, "values": {}, "status": None, "limit": 0, "offset": 0}
+        search: Json = {"metadata": {}, "values": {}, "status": None, "limit": 0, "offset": 0}
         found = found.filter(caller.authorize("threads", "search", search, "thread__metadata"))
     return found.filter(metadata__contains=value["metadata"]) if value["metadata"] else found
 

@@ -69,6 +69,8 @@ def finish(run: Run, outcome: Outcome) -> bool:
     with atomic_changes() as changes:
         thread = access.try_lock(run.thread_id, brief=True)
         current = lock_run(run.pk)
+        if not thread:
+            writer.forget(run.thread_id)
         if not (thread and current and _is_attempt(current, run.attempt)):
             return False
         _conclude(changes, thread, current, outcome)

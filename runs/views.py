@@ -28,8 +28,8 @@ _KWARGS_COLUMNS = ("kwargs", "config", "thread_id", "discard_after_seconds")
 def origin_of(view: ApiView, *same_in_a_repeat: Any) -> Origin:
     """What the request's headers add to a run."""
     key = view.request.headers.get("Idempotency-Key")
-    host, root = view.request.headers.get("Host"), view.request.scope.get("root_path", "")
-    from_headers = headers.for_graph(view.request.scope["headers"])
+    host, root = view.request.headers.get("Host"), view.scope.get("root_path", "")
+    from_headers = headers.for_graph(view.scope["headers"])
     return Origin(
         private_configurable=from_headers,
         key=idempotency.Key.of(view.caller.identity, key, same_in_a_repeat),
@@ -43,8 +43,10 @@ class RunView(ApiView):
         return admission.admit(self.caller, thread_id, body, origin)
 
     def locations(self, run: Run, rejoin: str | None = None) -> dict[str, str]:
-        root = self.request.scope.get("root_path", "")
+        root = self.scope.get("root_path", "")
         path = f"{root}/threads/{run.thread_id}/runs/{run.pk}"
+        if rejoin and self.request.method == "GET" and self.request.query_params:
+            rejoin += f"?{self.request.query_params.urlencode()}"  # SDKs do not send them again.
         return {"Content-Location": path, **({"Location": f"{path}/{rejoin}"} if rejoin else {})}
 
     def result(self, run: Run, *, cancel_on_disconnect: bool) -> HttpResponse:

@@ -1,5 +1,7 @@
 """A thread's place in its event log."""
 
+from uuid import UUID
+
 from agentserver.core.encoding import Json
 from agentserver.core.events import writer
 from agentserver.core.events.closing import Closing
@@ -15,3 +17,9 @@ def supply_closing(thread_id: object, stored: Json | None) -> None:
     """Before a new epoch shuts them out, add the last run's closing events if they are late."""
     if stored:
         writer.append(Closing.of(stored).entry(thread_id), only_if_present=True)
+
+
+def forget_if_deleted(thread_id: UUID) -> None:
+    """Events that were on their way when the thread was deleted have begun its log again."""
+    if not Thread.with_discarded.filter(pk=thread_id).exists():
+        writer.forget(thread_id)

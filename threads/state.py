@@ -31,10 +31,16 @@ from threads.snapshots import Summary
 def read(
     thread: Thread, user: User | None, checkpoint: Json | None = None, *, subgraphs: bool = False
 ) -> StateSnapshot:
+    return bridge.call(aread(thread, user, checkpoint, subgraphs=subgraphs))
+
+
+async def aread(
+    thread: Thread, user: User | None, checkpoint: Json | None = None, *, subgraphs: bool = False
+) -> StateSnapshot:
     if not _has_graph(thread):
         return snapshots.empty(thread.pk)
     with blaming_the_graph():
-        return bridge.call(fetch(thread.pk, _config(thread), user, checkpoint, subgraphs=subgraphs))
+        return await fetch(thread.pk, _config(thread), user, checkpoint, subgraphs=subgraphs)
 
 
 async def fetch(
@@ -61,7 +67,7 @@ async def snapshot_of(graph: Any, config: Any, *, subgraphs: bool = False) -> St
     return await graph.aget_state(_at(config, stored.config["configurable"]), subgraphs=subgraphs)
 
 
-def history(
+async def history(
     thread: Thread,
     user: User | None,
     *,
@@ -72,17 +78,14 @@ def history(
 ) -> list[StateSnapshot]:
     cursor: Any = {"configurable": {"checkpoint_id": before}} if before else None
 
-    async def collect() -> list[StateSnapshot]:
+    if not _has_graph(thread):
+        return []
+    with blaming_the_graph():
         async with _opened(thread.pk, _config(thread), user, "threads.read") as (graph, head):
             found = graph.aget_state_history(
                 _at(head, checkpoint), filter=metadata, before=cursor, limit=limit
             )
             return [snapshot async for snapshot in found]
-
-    if not _has_graph(thread):
-        return []
-    with blaming_the_graph():
-        return bridge.call(collect())
 
 
 def update(caller: Caller, thread_id: UUID, edit: StateUpdate, checkpoint: Json | None) -> Json:

@@ -1,3 +1,4 @@
+import asyncio
 from typing import Any
 from uuid import UUID
 
@@ -6,7 +7,15 @@ from django.http import HttpResponse
 from langgraph.types import StateUpdate
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, endpoint, no_content, page, reply, sorted_by
+from agentserver.core.api import (
+    ApiView,
+    LaterResponse,
+    endpoint,
+    no_content,
+    page,
+    reply,
+    sorted_by,
+)
 from agentserver.core.encoding import Json
 from agentserver.core.serializers import represented
 from threads import access, extraction, operations, snapshots, state, values
@@ -113,8 +122,14 @@ class Storage(ApiView):
 class StateView(ApiView):
     def state(self, thread_id: UUID, checkpoint: Json | None, options: Json) -> HttpResponse:
         thread = access.readable(self.caller, thread_id)
-        snapshot = state.read(thread, self.caller.user, checkpoint, subgraphs=options["subgraphs"])
-        return reply(snapshots.narrowed(snapshots.shown(snapshot), options.get("select")))
+
+        # A graph factory may be slow, and must not hold a database thread meanwhile.
+        async def answer() -> HttpResponse:
+            user, subgraphs = self.caller.user, options["subgraphs"]
+            snapshot = await state.aread(thread, user, checkpoint, subgraphs=subgraphs)
+            return reply(snapshots.narrowed(snapshots.shown(snapshot), options.get("select")))
+
+        return LaterResponse(answer)
 
 
 class State(StateView):
@@ -164,5 +179,11 @@ class History(ApiView):
     def _history(
         self, thread_id: UUID, select: list[str] | None = None, **options: Any
     ) -> HttpResponse:
-        found = state.history(access.readable(self.caller, thread_id), self.caller.user, **options)
-        return reply([snapshots.narrowed(snapshots.shown(each), select) for each in found])
+        thread = access.readable(self.caller, thread_id)
+
+        async def answer() -> HttpResponse:
+            found = await state.history(thread, self.caller.user, **options)
+            shown = [snapshots.narrowed(snapshots.shown(each), select) for each in found]
+            return await asyncio.to_thread(reply, shown)
+
+        return LaterResponse(answer)

@@ -1,10 +1,11 @@
 """The base of every API view: JSON in, JSON out, validated and documented in one place."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from functools import wraps
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 from uuid import UUID
 
+from django.core.handlers.asgi import ASGIRequest
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
@@ -37,8 +38,12 @@ class ApiView(APIView):
     caller: Caller
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        self.caller = request.scope["caller"]
+        self.caller = self.scope["caller"]
         self.check_throttles(request)
+
+    @property
+    def scope(self) -> Mapping[str, Any]:
+        return cast(ASGIRequest, self.request).scope
 
 
 def endpoint(

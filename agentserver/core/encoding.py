@@ -7,8 +7,8 @@ NaN and the infinities become null.
 import base64
 import dataclasses
 import re
-from collections import deque
-from collections.abc import Mapping, Set
+from collections import UserList, deque
+from collections.abc import Mapping, Set, ValuesView
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -59,7 +59,7 @@ def _without_nul(encoded: bytes) -> bytes:
 def _simplified(value: Any) -> Any:
     match value:
         case BaseModel():
-            return value.model_dump(warnings=False)
+            return value.model_dump(warnings=False, serialize_as_any=True)
         case Interrupt():
             schema = {"response_schema": value.response_schema} if value.response_schema else {}
             return {"value": value.value, "id": value.id, **schema}
@@ -71,12 +71,14 @@ def _simplified(value: Any) -> Any:
             return dict(value)
         case tuple() if hasattr(value, "_asdict"):
             return value._asdict()
-        case tuple() | Set() | deque():
+        case tuple() | Set() | deque() | UserList() | ValuesView():
             return list(value)
         case bytes() | bytearray() | memoryview():
             return base64.b64encode(value).decode()
+        case Decimal() if not value.is_finite():
+            return None
         case Decimal():
-            return orjson.Fragment(str(value)) if value.is_finite() else None
+            return orjson.Fragment(str(value)) if abs(value.adjusted()) < 300 else str(value)
         case float():
             return float(value)
         case timedelta():
@@ -101,8 +103,8 @@ def _repaired(value: Any, parents: tuple[int, ...]) -> Any:
     match value:
         case str():
             return storable(value)
-        case int() if not isinstance(value, bool):
-            return orjson.Fragment(str(Decimal(value)))
+        case int() if not -(2**63) <= value < 2**64:
+            return str(Decimal(value))  # As a number, most parsers would round it or refuse it.
         case dict():
             return {_key(key): _repaired(item, parents) for key, item in value.items()}
         case list():

@@ -56,6 +56,8 @@ def _site_handler() -> BaseHandler:
 class ViewConsumer(AsyncHttpConsumer):
     """Runs a view on the database pool. A live body is then sent with no thread held."""
 
+    body: list[bytes]
+
     def __init__(self, view: Callable[[ASGIRequest], Any]) -> None:
         super().__init__()
         self.view = view

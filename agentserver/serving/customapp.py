@@ -63,7 +63,8 @@ async def lifespan(app: Starlette) -> AsyncIterator[None]:
     stack = AsyncExitStack()
     acting = acting_for.set(None)  # Tasks that the lifespan starts inherit it.
     try:
-        _state.update(await stack.enter_async_context(app.router.lifespan_context(app)) or {})
+        context: Any = app.router.lifespan_context(app)
+        _state.update(await stack.enter_async_context(context) or {})
     except (Exception, SystemExit) as error:
         raise ConfigError(f"http.app: its lifespan failed: {usercode.described(error)}") from None
     finally:

@@ -88,6 +88,7 @@ class Attempt:
         outcome = await self._outcome()
         last_event = self.log.close()
         if outcome is None:
+            await db.run(log.forget_if_deleted, self.run.thread_id)
             return False
         if outcome.summary is None:
             outcome = replace(outcome, summary=await aftermath.summary(self.run, self.run.user))

@@ -1,12 +1,14 @@
 """Calling the graph for one attempt. A protocol with needs of its own registers a subclass."""
 
-import dataclasses
 from contextlib import AbstractContextManager, aclosing, nullcontext
+from dataclasses import fields, is_dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
 from langchain_core.tracers.context import tracing_v2_enabled
+from langgraph.errors import ParentCommand
 from langgraph.pregel import Pregel
+from langgraph.types import Command
 from langsmith.utils import tracing_is_enabled
 
 from agentserver.core import graphs, runconfig
@@ -49,8 +51,13 @@ class Driver:
         async with opened as graph:
             head = resumption.at_head(config)
             start = await resumption.plan(self.run, graph, config, await self.input(graph, head))
-            with self._tracing():
-                summary = start and await self.stream(graph, start.input, start.config)
+            try:
+                with self._tracing():
+                    summary = start and await self.stream(graph, start.input, start.config)
+            except ParentCommand as handoff:
+                # The parent is the client's graph: RemoteGraph raises this again there.
+                summary = None
+                self.attempt.emit("command", replace(handoff.args[0], graph=Command.PARENT))
             return summary or Summary.of(await graph.aget_state(head))
 
     def config(self) -> Any:
@@ -102,7 +109,7 @@ class Driver:
             async for part in parts:
                 take(part)
                 await self.attempt.keep_pace()
-        return translator.final_state()
+        return translator.final_state(graph)
 
     def _tracing(self) -> AbstractContextManager[Any]:
         wanted = self.kwargs["langsmith_tracer"]
@@ -112,8 +119,8 @@ class Driver:
 def _context(graph: Pregel, context: Json) -> Any:
     """Context mirrors `configurable`, which may hold keys that the graph's schema has not."""
     schema: Any = graph.context_schema
-    if dataclasses.is_dataclass(schema):
-        names = {field.name for field in dataclasses.fields(schema) if field.init}
+    if is_dataclass(schema):
+        names = {field.name for field in fields(schema) if field.init}
         context = {name: value for name, value in context.items() if name in names}
     if context or not callable(schema):
         return context or None

@@ -18,7 +18,7 @@ class RefusedUpdateError(InvalidUpdateError):
 async def try_update(graph: Any, base: CheckpointTuple, update: Any) -> None:
     """Read the checkpoint as it would be with the update stored, and store nothing."""
     pairs = update.items() if isinstance(update, dict) else update
-    writes = [*(base.pending_writes or []), *((COMMAND_TASK, *pair) for pair in pairs)]
+    writes: list[Any] = [*(base.pending_writes or []), *((COMMAND_TASK, *pair) for pair in pairs)]
     as_if = base._replace(
         checkpoint=copy_checkpoint(base.checkpoint), pending_writes=deepcopy(writes)
     )

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessageChunk, message_chunk_to_message
+from langgraph.channels import UntrackedValue
 from langgraph.constants import TAG_HIDDEN
+from langgraph.pregel import Pregel
 
 from agentserver.core.encoding import Json
 from runs.execution.subgraphs import SubgraphLifecycle
@@ -30,13 +32,19 @@ class Translator:
         subgraphs = self._subgraphs or self._lifecycle is not None
         return {"stream_mode": sorted(native - {"events"}), "subgraphs": subgraphs}
 
-    def final_state(self) -> Summary | None:
+    def final_state(self, graph: Pregel) -> Summary | None:
         if (last := self._last_checkpoint) is None or last["next"]:
             return None
-        return Summary.at_end(last["values"], last["config"]["configurable"]["checkpoint_id"])
+        values = last["values"]
+        if isinstance(values, dict):
+            untracked = {
+                key for key in values if isinstance(graph.channels.get(key), UntrackedValue)
+            }
+            values = {key: value for key, value in values.items() if key not in untracked}
+        return Summary.at_end(values, last["config"]["configurable"]["checkpoint_id"])
 
-    def take(self, part: tuple[Any, ...]) -> None:
-        namespace, mode, payload = part if len(part) == 3 else ((), *part)
+    def take(self, part: Any, /) -> None:
+        namespace, (mode, payload) = part[0] if len(part) == 3 else (), part[-2:]
         if mode == "checkpoints" and not namespace:
             self._last_checkpoint = payload
         elif mode == "tasks" and self._lifecycle:
@@ -49,7 +57,7 @@ class Translator:
         elif mode in self._modes:
             self._emit(mode + suffix, _public(mode, payload))
 
-    def take_callback_event(self, event: Any) -> None:
+    def take_callback_event(self, event: Any, /) -> None:
         self._root_run = self._root_run or event["run_id"]
         if event["run_id"] == self._root_run and event["event"] == "on_chain_stream":
             self.take(part := event["data"]["chunk"])

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from datetime import timedelta
 from typing import NamedTuple
 from uuid import UUID
 
@@ -35,7 +36,9 @@ def urls(run: Run) -> dict[str, str]:
 
 def subject_of(token: str) -> Subject:
     try:
-        run, thread, key = signing.loads(token, salt=_SALT, max_age=settings.FEEDBACK_TTL_SECONDS)
+        run, thread, key = signing.loads(
+            token, salt=_SALT, max_age=timedelta(seconds=settings.FEEDBACK_TTL_SECONDS)
+        )
     except signing.SignatureExpired:
         raise Forbidden("This feedback URL has expired.") from None
     except signing.BadSignature:

@@ -84,7 +84,7 @@ class _Hub:
                 await self._connection.send_command(*command, check_health=False)
 
     async def _listen_forever(self) -> None:
-        pool = redis.async_client().connection_pool
+        pool: Any = redis.async_client().connection_pool
         while True:
             connection = pool.connection_class(**{**pool.connection_kwargs, "socket_timeout": None})
             try:

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from agentserver.core.events.entries import PRIVATE, Event
 from runs.streams.following import Batches
 
-_CONTROL = {b"metadata", b"error", b"gap", b"feedback"}
+_CONTROL = {b"metadata", b"error", b"gap", b"feedback", b"command"}
 
 
 async def frames(batches: Batches) -> AsyncGenerator[bytes, None]:

@@ -81,6 +81,21 @@ def test_a_thread_stream_ends_with_its_thread(client, http, thread_id):
         assert "event:" not in response.read().decode()
 
 
+def test_a_thread_deleted_mid_stream_leaves_no_events(deployment, client, thread_id):
+    parts = stream(client, thread_id, {"emit": 100_000, "pause": 0.001})
+    assert numbers(islice(parts, 3)) == [0, 1]
+    client.threads.delete(thread_id)
+    assert events(parts)[-1] == "error"
+    eventually(lambda: deployment.sql("SELECT sum(active) FROM runs_workerprocess") == [(0,)])
+    eventually(lambda: not deployment.redis.keys(f"events:{{{thread_id}}}*"))
+
+
+def test_a_rejoining_client_is_sent_back_with_its_options(client, http, thread_id):
+    run_id = client.runs.create(thread_id, "script", input={})["run_id"]
+    path = f"/threads/{thread_id}/runs/{run_id}/stream?stream_mode=updates"
+    assert http.get(path).headers["location"] == path
+
+
 def test_a_rolled_back_run_leaves_no_events_to_replay(client, thread_id, gate):
     with closing(stream(client, thread_id, {"emit": 3}, {"gate": gate})) as parts:
         run_id = list(islice(parts, 4))[0].data["run_id"]

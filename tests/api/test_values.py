@@ -4,6 +4,8 @@ import base64
 import random
 
 import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.pregel.remote import RemoteGraph
 
 from tests.harness import Deployment
 
@@ -29,6 +31,17 @@ def test_rich_values_read_the_same_in_every_view(client, thread_id):
     assert client.threads.get(thread_id)["values"] == ODDITIES
     assert client.threads.get_state(thread_id)["values"] == ODDITIES
     assert client.threads.get_history(thread_id)[0]["values"] == ODDITIES
+
+
+def test_an_untracked_value_is_not_kept_on_the_thread(client, thread_id):
+    client.runs.wait(thread_id, "script", input={"scratch": "secret"})
+    assert client.threads.get(thread_id)["values"] == {"log": ["done"]}
+
+
+def test_a_remote_graph_can_hand_off_to_its_parent(client):
+    parent = StateGraph(dict).add_node("remote", RemoteGraph("script", sync_client=client))
+    parent.add_node("next", lambda state: {"reached": True}).add_edge(START, "remote")
+    assert parent.compile().invoke({"do": [{"hand_to": "next"}]}) == {"reached": True}
 
 
 def test_keys_keep_their_order(client):

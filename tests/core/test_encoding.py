@@ -1,9 +1,11 @@
 import json
 from collections import namedtuple
+from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langchain_core.messages import BaseMessage, ToolMessage
 from pydantic import BaseModel, SecretStr
 
 from agentserver.core.encoding import dumps, loads, storable
@@ -35,7 +37,9 @@ class Unhelpful:
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
-        (2**80, 2**80),
+        (2**80, str(2**80)),
+        (Decimal("1e999"), "1E+999"),
+        ({"a": 1}.values(), [1]),
         ({(1, 2): True, 3: None}, {"[1,2]": True, "3": None}),
         ({1}, [1]),
         (namedtuple("Pair", "a b")(1, 2), {"a": 1, "b": 2}),
@@ -46,6 +50,14 @@ class Unhelpful:
 )
 def test_what_json_lacks_still_has_a_form(value, expected):
     assert json.loads(dumps(value)) == expected
+
+
+def test_a_field_typed_as_a_base_class_keeps_what_its_subclass_adds():
+    class Chat(BaseModel):
+        messages: list[BaseMessage]
+
+    chat = Chat(messages=[ToolMessage("ok", tool_call_id="c1")])
+    assert json.loads(dumps(chat))["messages"][0]["tool_call_id"] == "c1"
 
 
 def test_a_cycle_is_cut():

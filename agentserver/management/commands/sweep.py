@@ -32,7 +32,7 @@ class Command(BaseCommand):
     def _report(self, show: int) -> None:
         threads = ttl.due().values_list("expires_at", "thread_id")
         stored = StoreItem.objects.expired().order_by("expires_at")
-        kinds = {
+        kinds: dict[str, Any] = {
             "Threads to delete": threads.filter(ttl_strategy="delete"),
             "Threads to trim to their latest state": threads.filter(ttl_strategy="keep_latest"),
             "Finished stateless runs to delete": ttl.due(discarded=True).values_list(

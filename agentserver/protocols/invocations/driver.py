@@ -93,7 +93,7 @@ class InvocationDriver(Driver):
             async for part in parts:
                 translator.take(part)
                 await self.attempt.keep_pace()
-        return translator.final_state()
+        return translator.final_state(graph)
 
     def _emit_token(self, _: str, payload: Any) -> None:
         if isinstance(message := payload[0], AIMessage) and (text := str(message.text)):

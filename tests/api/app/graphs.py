@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 from uuid import UUID
 
+from langgraph.channels import UntrackedValue
 from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 
@@ -24,6 +25,7 @@ class Script(TypedDict, total=False):
     do: list[dict]
     text: str
     kept: Any
+    scratch: Annotated[str, UntrackedValue]
     log: Annotated[list, operator.add]
 
 
@@ -40,6 +42,8 @@ async def perform(state: Script):
             time.sleep(0.02)
         if "grow" in step:
             update["text"] = "y" * step["grow"]
+        if "hand_to" in step:
+            return Command(graph=Command.PARENT, goto=step["hand_to"], update={"text": "handed"})
         if "fail" in step:
             raise ValueError("a\0b\ud800")
     return update
