@@ -67,7 +67,11 @@ async def snapshot_of(graph: Any, config: Any, *, subgraphs: bool = False) -> St
     return await graph.aget_state(_at(config, stored.config["configurable"]), subgraphs=subgraphs)
 
 
-async def history(
+def history(thread: Thread, user: User | None, **options: Any) -> list[StateSnapshot]:
+    return bridge.call(ahistory(thread, user, **options))
+
+
+async def ahistory(
     thread: Thread,
     user: User | None,
     *,

@@ -182,7 +182,7 @@ class History(ApiView):
         thread = access.readable(self.caller, thread_id)
 
         async def answer() -> HttpResponse:
-            found = await state.history(thread, self.caller.user, **options)
+            found = await state.ahistory(thread, self.caller.user, **options)
             shown = [snapshots.narrowed(snapshots.shown(each), select) for each in found]
             return await asyncio.to_thread(reply, shown)
 

@@ -4,8 +4,9 @@ import base64
 import random
 
 import pytest
-from langgraph.graph import START, StateGraph
+from langgraph.errors import ParentCommand
 from langgraph.pregel.remote import RemoteGraph
+from langgraph.types import Command
 
 from tests.harness import Deployment
 
@@ -39,9 +40,11 @@ def test_an_untracked_value_is_not_kept_on_the_thread(client, thread_id):
 
 
 def test_a_remote_graph_can_hand_off_to_its_parent(client):
-    parent = StateGraph(dict).add_node("remote", RemoteGraph("script", sync_client=client))
-    parent.add_node("next", lambda state: {"reached": True}).add_edge(START, "remote")
-    assert parent.compile().invoke({"do": [{"hand_to": "next"}]}) == {"reached": True}
+    with pytest.raises(ParentCommand) as raised:
+        RemoteGraph("script", sync_client=client).invoke({"do": [{"hand_to": "next"}]})
+    assert raised.value.args[0] == Command(
+        graph=Command.PARENT, goto="next", update={"text": "handed"}
+    )
 
 
 def test_keys_keep_their_order(client):
