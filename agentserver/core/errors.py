@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, InternalError, OperationalError
 from django.http import Http404, HttpResponse
 from langgraph_sdk import Auth
 from rest_framework import exceptions
@@ -17,7 +17,8 @@ from agentserver.core.telemetry import metrics
 
 logger = logging.getLogger(__name__)
 
-DATABASE_FAULTS = (OperationalError, InterfaceError)
+# InternalError is how a session that PostgreSQL ended for holding a lock too long shows.
+DATABASE_FAULTS = (OperationalError, InterfaceError, InternalError)
 
 
 class BadRequest(APIException):

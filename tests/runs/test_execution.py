@@ -142,3 +142,10 @@ def test_an_outcome_that_cannot_be_stored_is_the_runs_error(server):
 
     assert server.join(run)["__error__"]["message"] == "this cannot be stored"
     assert server.notes(run) == ["a", "b", "c"]
+
+
+def test_a_session_ended_for_holding_the_lock_too_long_fails_no_run(server):
+    run = server.start(metadata={"stalls_as_it_ends": True})
+
+    assert server.join(run)["log"] == WHOLE
+    assert server.trail(run)[1:] == [("running", "worker"), ("success", "worker")]

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from langgraph.checkpoint.base import id as checkpoint_ids
 
-from agentserver.core import bridge
+from agentserver.core import bridge, db
 from runs import claiming, signals
 from runs.execution.attempt import Attempt
 from threads.checkpoints.run_saver import RunSaver
@@ -87,6 +87,15 @@ def _refuse_to_end(run, summary, **_):
         raise ValueError("this cannot be stored")
 
 
+def _stall_once(run, **_):
+    """As a worker does that is frozen while it holds the thread's lock."""
+    if run.metadata.get("stalls_as_it_ends") and not is_released(run.thread_id):
+        (NOTES / f"{run.thread_id}.released").touch()
+        db.execute("SET LOCAL idle_in_transaction_session_timeout = 1", {})
+        time.sleep(1)
+
+
+signals.ended.connect(_stall_once)
 Attempt._outcome, RunSaver._astore = _outcome_with_mishap, _store_with_mishap
 claiming.claim = _claim_with_mishap
 signals.ended.connect(_refuse_to_end)
