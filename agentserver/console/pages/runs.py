@@ -48,7 +48,8 @@ class RunAdmin(TableAdmin):
     detail_template = "console/run.html"
 
     def show_took(self, run: Run) -> str:
-        return display.duration(run.ended_at and run.started_at and run.ended_at - run.started_at)
+        began, ended = run.started_at, run.ended_at
+        return display.duration(ended - began if began and ended else None)
 
     def details(self, request: HttpRequest, row: Run) -> dict[str, Any]:
         def of_run(model: Any, *columns: str) -> Any:
