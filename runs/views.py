@@ -43,8 +43,8 @@ class RunView(ApiView):
         return admission.admit(self.caller, thread_id, body, origin)
 
     def locations(self, run: Run, rejoin: str | None = None) -> dict[str, str]:
-        root = self.scope.get("root_path", "")
-        path = f"{root}/threads/{run.thread_id}/runs/{run.pk}"
+        """Without the mount prefix: the SDKs append these to their base URL, which has it."""
+        path = f"/threads/{run.thread_id}/runs/{run.pk}"
         if rejoin and self.request.method == "GET" and self.request.query_params:
             rejoin += f"?{self.request.query_params.urlencode()}"  # SDKs do not send them again.
         return {"Content-Location": path, **({"Location": f"{path}/{rejoin}"} if rejoin else {})}

@@ -148,6 +148,12 @@ class State(StateView):
             {"checkpoint": written, "configurable": written, "checkpoint_id": checkpoint_id}
         )
 
+    @endpoint(body=shapes.ThreadPatch, returns=None)
+    def patch(self, request: Request, thread_id: UUID, body: Json) -> HttpResponse:
+        """Merge the thread's metadata, as the JS SDK's `patchState` does."""
+        operations.update(self.caller, thread_id, body)
+        return no_content()
+
 
 class StateById(StateView):
     @endpoint(query=shapes.StateOptions, returns=ThreadState, operation_id="threads_state_at")

@@ -9,6 +9,7 @@ import watchfiles
 
 from agentserver.core.project import Project, local_path
 from agentserver.embedded.supervisor import say
+from agentserver.protocols.ui.sources import is_beside_an_entry
 
 SKIPPED_NAMES = {"__pycache__", "node_modules", "site-packages"}
 # Files that mark a Python environment, or a data directory in which a database writes all the time.
@@ -21,6 +22,7 @@ class Watcher:
     def __init__(self, project: Project) -> None:
         self.changed: Path | None = None
         self._files = {project.path, *filter(None, [project.env_file]), *_graph_files(project)}
+        self._project = project
         self._roots = {project.root, *project.dependency_dirs}
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -60,7 +62,8 @@ class Watcher:
                 return
 
     def _matters(self, path: Path) -> bool:
-        return path in self._files or (path.suffix == ".py" and not path.name.startswith("."))
+        is_code = path.suffix == ".py" or is_beside_an_entry(self._project, path)
+        return path in self._files or (is_code and not path.name.startswith("."))
 
 
 def _graph_files(project: Project) -> Iterator[Path]:

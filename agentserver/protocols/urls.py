@@ -4,6 +4,7 @@ from agentserver.protocols.a2a import views as a2a
 from agentserver.protocols.events import sockets
 from agentserver.protocols.events import views as events
 from agentserver.protocols.mcp import views as mcp
+from agentserver.protocols.ui import views as ui
 
 urlpatterns = [
     path("threads/<thread_id>/commands", events.Commands.as_view()),
@@ -13,6 +14,8 @@ urlpatterns = [
     path("a2a/<assistant_id>", a2a.Agent.as_view()),
     path("a2a/<assistant_id>/.well-known/agent-card.json", a2a.AgentCard.as_view()),
     path(".well-known/agent-card.json", a2a.RootCard.as_view()),
+    path("ui/<key>", ui.Component.as_view()),
+    path("ui/<key>/<file>", ui.Asset.as_view()),
 ]
 
 websocket_urlpatterns = [

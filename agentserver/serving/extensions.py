@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from agentserver.core import auth, graphs, http
 from agentserver.core.lifespan import Role
+from agentserver.protocols.ui import builds as ui_builds
 from agentserver.serving import apikeys, authenticator, customapp, front, loopback, unsupported
 
 logger = logging.getLogger(__name__)
@@ -20,6 +21,8 @@ def load(role: Role) -> None:
     authenticator.current()
     if role != "scheduler":
         front.doors()
+    if role == "api":
+        ui_builds.current()
     if role == "api" and (app := customapp.load()):
         customapp.warn_of_hidden_routes(app)
 

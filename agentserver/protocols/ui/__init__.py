@@ -1,0 +1,1 @@
+"""Generative UI: the project's React components, bundled and served to pages."""
