@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from tests.browser.conftest import PATIENCE_MS
 from tests.harness import ROOT, Deployment, clean_environ, scratch_dir
 
+EXAMPLE = ROOT / "examples/react"
 KEY = {"x-api-key": "ticket-office"}
 OFFER = "The next train to Oslo leaves at 9:15, and a window seat is free."
 HOSTILE = "'\"></script><img src=x onerror=window.ran=1>{{shadowRootId}}&quot;\\"
@@ -26,23 +27,32 @@ WITH_KEY = f"""
 """
 
 
-def run(directory, *command, timeout=900):
+def run(directory, *command, timeout=1200):
     done = subprocess.run(
         command, cwd=directory, env=clean_environ(), capture_output=True, text=True, timeout=timeout
     )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def installed_packages():
+    """Kept between sessions. npm writes its record last, so half an install has none."""
+    lock, record = EXAMPLE / "package-lock.json", EXAMPLE / "node_modules/.package-lock.json"
+    if not record.exists() or record.stat().st_mtime < lock.stat().st_mtime:
+        patient = ["--maxsockets=4", "--fetch-retries=6", "--fetch-retry-mintimeout=1000"]
+        run(EXAMPLE, "npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", *patient)
+    return record.parent
+
+
 @pytest.fixture(scope="module")
 def example():
     copy = scratch_dir() / "react"
     made = shutil.ignore_patterns("node_modules", "dist", ".agentserver*")
-    shutil.copytree(ROOT / "examples/react", copy, ignore=made)
+    shutil.copytree(EXAMPLE, copy, ignore=made)
     shutil.copytree(Path(__file__).parent / "react", copy, dirs_exist_ok=True)
     config = json.loads((copy / "langgraph.json").read_text())
     config |= {"graphs": {"agent": "./held.py:graph"}, "auth": {"path": "./security.py:auth"}}
     (copy / "langgraph.json").write_text(json.dumps(config))
-    run(copy, "npm", "ci", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund")
+    (copy / "node_modules").symlink_to(installed_packages())
     run(copy, "npm", "run", "build")
     return copy
 
