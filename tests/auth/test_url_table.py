@@ -20,6 +20,9 @@ PUBLIC = {
     "/readiness",
     "/feedback/tokens/<token>",
 }
+PUBLIC |= {"/ui/<key>/<file>"}
+# It belongs to no resource, and only names files that are public.
+AUTHENTICATED_ONLY = {"/ui/<key>"}
 # An invocation is looked up under its caller's identity, so a handler is asked only once it exists.
 KEYED_BY_CALLER = re.compile(r".*/invocations/<invocation_id>(/cancel)?")
 RUN = {"assistant_id": "probe", "input": {}}
@@ -88,7 +91,8 @@ def test_every_other_route_asks_the_handlers(sign_in):
         body = BODIES.get(route, {**RUN, "schedule": "0 0 1 1 *", "checkpoint": {}})
         query = {"namespace": "a", "key": "k", "assistant_id": str(uuid4())}
         response = denied.raw.request(method, example(route), json=body, params=query)
-        if not (refused(response) or KEYED_BY_CALLER.fullmatch(route)):
+        exempt = route in AUTHENTICATED_ONLY or KEYED_BY_CALLER.fullmatch(route)
+        if not (refused(response) or exempt):
             answered[f"{method} {route}"] = response.status_code, response.text[:200]
     assert not answered, "\n".join(map(str, answered.items()))
 

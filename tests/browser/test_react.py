@@ -168,7 +168,7 @@ def test_asking_needs_credentials_and_assets_do_not(http, url):
 def test_only_bundled_files_are_served(http):
     for path in ["agent/index.jsx", "agent/ui.build", "other/entrypoint.js", "agent/%2e%2e"]:
         assert http.get(f"/ui/{path}").status_code == 404
-    assert http.get("/ui/agent/..%2f..%2fbooking.py").status_code == 422
+    assert http.get("/ui/agent/..%2f..%2fbooking.py", headers=KEY).status_code == 422
     assert http.post("/ui/other", json={"name": "ticket"}, headers=KEY).status_code == 404
     for body in [{}, {"name": 1}, {"name": "x" * 1001}, []]:
         assert http.post("/ui/agent", json=body, headers=KEY).status_code == 422
