@@ -121,8 +121,10 @@ async function storeAndCrons() {
 }
 
 async function eventProtocol(transport) {
-  const webSocketFactory = (url) => new WebSocket(url, { headers: { "x-api-key": options.apiKey } });
-  const thread = client.threads.stream({ assistantId: "agent", transport, webSocketFactory });
+  // A browser's socket takes no headers, so the key goes in its address.
+  const webSocketFactory = (url) => new WebSocket(`${url}?key=${options.apiKey}`);
+  const { threads } = transport === "sse" ? client : new Client({ apiUrl, apiKey: null });
+  const thread = threads.stream({ assistantId: "agent", transport, webSocketFactory });
   const messages = thread.messages;
   await thread.run.start({ input });
   for await (const message of messages) {

@@ -4,7 +4,7 @@ auth = Auth()
 
 
 @auth.authenticate
-async def authenticate(headers):
-    if headers.get(b"x-api-key") != b"ticket-office":
+async def authenticate(request):
+    if request.headers.get("x-api-key", request.query_params.get("key")) != "ticket-office":
         raise Auth.exceptions.HTTPException(401)
     return "traveller"
