@@ -194,7 +194,7 @@ REST_FRAMEWORK = {
     "DEFAULT_PARSER_CLASSES": ["agentserver.core.parsing.JsonParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "agentserver.core.parsing.AlwaysJson",
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_SCHEMA_CLASS": "agentserver.core.schema.RouteSchema",
     "DEFAULT_METADATA_CLASS": None,
     "EXCEPTION_HANDLER": "agentserver.core.errors.error_response",
     "UNAUTHENTICATED_USER": None,

@@ -1,5 +1,6 @@
 """Finding and changing assistants, each behind the caller's authorization."""
 
+from functools import cache
 from uuid import UUID, uuid4, uuid5
 
 from django.db import IntegrityError, transaction
@@ -9,12 +10,15 @@ from agentserver.core import graphs, project, runconfig
 from agentserver.core.auth import Caller
 from agentserver.core.encoding import Json
 from agentserver.core.errors import Conflict, Invalid, NotFound
+from agentserver.core.rows import Columns
 from assistants import signals
 from assistants.models import VERSIONED_FIELDS, Assistant, AssistantVersion
 
 _DEFAULT_ID_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
+_WHOLE = Columns(Assistant)
 
 
+@cache
 def default_id(graph_id: str) -> UUID:
     return uuid5(_DEFAULT_ID_NAMESPACE, graph_id)
 
@@ -124,16 +128,15 @@ def create_defaults() -> None:
 
 def _default(graph_id: str) -> Assistant:
     assistant_id = default_id(graph_id)
-    try:
-        return Assistant.objects.get(pk=assistant_id)
-    except Assistant.DoesNotExist:
-        fields = {
-            "graph_id": graph_id,
-            "name": graph_id,
-            "description": project.current().graphs[graph_id].description,
-            "metadata": {"created_by": "system"},
-        }
-        return _inserted(assistant_id, fields) or Assistant.objects.get(pk=assistant_id)
+    if found := _WHOLE.one("WHERE assistant_id = %(id)s", {"id": assistant_id}):
+        return found
+    fields = {
+        "graph_id": graph_id,
+        "name": graph_id,
+        "description": project.current().graphs[graph_id].description,
+        "metadata": {"created_by": "system"},
+    }
+    return _inserted(assistant_id, fields) or Assistant.objects.get(pk=assistant_id)
 
 
 def _default_graph(assistant_id: UUID) -> str | None:

@@ -156,7 +156,7 @@ class State(StateView):
 
 
 class StateById(StateView):
-    @endpoint(query=shapes.StateOptions, returns=ThreadState, operation_id="threads_state_at")
+    @endpoint(query=shapes.StateOptions, returns=ThreadState)
     def get(
         self, request: Request, thread_id: UUID, checkpoint_id: UUID, query: Json
     ) -> HttpResponse:

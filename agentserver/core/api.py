@@ -18,9 +18,9 @@ from agentserver.core import encoding
 from agentserver.core.auth import Caller
 from agentserver.core.encoding import Json
 from agentserver.core.errors import Invalid, error_response
+from agentserver.core.schema import UUID_PARAMETERS
 from agentserver.core.serializers import validated
 
-_UUID_PARAMETERS = ("thread_id", "run_id", "cron_id", "checkpoint_id")
 _ERROR = inline_serializer("Error", {"detail": serializers.CharField()})
 
 Shape = type[serializers.Serializer]
@@ -59,7 +59,7 @@ def endpoint(
     def decorate(handler: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
         @wraps(handler)
         def handle(view: ApiView, request: Request, **arguments: Any) -> HttpResponse:
-            for name in arguments.keys() & _UUID_PARAMETERS:
+            for name in arguments.keys() & UUID_PARAMETERS:
                 arguments[name] = parsed_id(name, arguments[name])
             if body:
                 arguments["body"] = validated(body, request.data if request.stream else {})

@@ -7,13 +7,14 @@ LANGGRAPH_POSTGRES_POOL_MAX_SIZE connections, and nothing holds one while it wai
 import asyncio
 import contextvars
 import queue
+import re
 import select
 import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 import psycopg
@@ -104,9 +105,17 @@ def execute(statement: str, parameters: Mapping[str, Any]) -> list[tuple[Any, ..
     """
     wrapper = connections["default"]
     wrapper.ensure_connection()
-    with wrapper.wrap_database_errors, psycopg.Cursor(wrapper.connection) as cursor:
-        cursor.execute(statement, parameters)
+    with wrapper.wrap_database_errors, psycopg.RawCursor(wrapper.connection) as cursor:
+        numbered, names = _numbered(statement)
+        cursor.execute(numbered, [parameters[name] for name in names])
         return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+@lru_cache(maxsize=256)
+def _numbered(statement: str) -> tuple[bytes, list[str]]:
+    """With $1 for %(name)s. psycopg would work that out anew at each use of a long statement."""
+    names = list(dict.fromkeys(re.findall(r"%\((\w+)\)s", statement)))
+    return (statement % {name: f"${at}" for at, name in enumerate(names, 1)}).encode(), names
 
 
 def drop_dead_connection() -> None:

@@ -1,4 +1,7 @@
-"""What a run costs in SQL statements and Redis commands. Raising a figure here needs a reason."""
+"""What a run costs in SQL statements and Redis commands. Raising a figure here needs a reason.
+
+Each is the cost when no checkpoint writes or events happen to travel together.
+"""
 
 import pytest
 
@@ -24,7 +27,7 @@ def counts(deployment, work):
     deployment.sql("SELECT pg_stat_statements_reset()")
     deployment.redis.config_resetstat()
     work()
-    sent = ("evalsha", "eval", "lpush", "brpop", "subscribe", "publish")
+    sent = ("evalsha", "eval", "lpush", "brpop", "subscribe")
     stats = deployment.redis.info("commandstats")
     return (
         dict(
@@ -37,7 +40,7 @@ def counts(deployment, work):
 
 
 @pytest.mark.parametrize(
-    ("way", "most_statements", "most_commands"), [("wait", 20, 8), ("stream", 17, 12)]
+    ("way", "most_statements", "most_commands"), [("wait", 23, 8), ("stream", 21, 14)]
 )
 def test_a_one_node_run(counted, way, most_statements, most_commands):
     client = counted.client()

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import pytest
 from django.urls import URLResolver, get_resolver
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
 from agentserver.serving import routes
@@ -116,4 +116,6 @@ def test_a_socket_serves_the_threads_owner_alone(guarded, alice, bob):
         socket.send(json.dumps(command))
         assert json.loads(socket.recv(60))["type"] == "success"
     with opened(bob) as socket:
-        assert [json.loads(message)["type"] for message in socket] == ["error"]
+        assert json.loads(socket.recv(60))["type"] == "error"
+        with pytest.raises(ConnectionClosedError, match="4404"):
+            socket.recv(60)
