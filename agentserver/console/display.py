@@ -10,7 +10,7 @@ from django.utils.html import format_html
 from django.utils.http import urlencode
 
 from agentserver.core.encoding import plain, storable
-from agentserver.core.secrets import is_secret
+from agentserver.core.secrets import is_secret, without_login
 from runs.models import Cause
 
 HIDDEN = "(hidden)"
@@ -101,7 +101,7 @@ def redacted(value: Any) -> Any:
     if isinstance(value, list):
         return [redacted(item) for item in value]
     if not isinstance(value, dict):
-        return value
+        return without_login(value) if isinstance(value, str) else value
     return {key: _redacted_item(key, item) for key, item in value.items()}
 
 

@@ -6,10 +6,11 @@ from django.http import HttpRequest
 
 from agentserver.console import audit
 from agentserver.console.models import StaffAction
-from agentserver.core import backends, runconfig
+from agentserver.core import auth, backends, runconfig
 from agentserver.core.encoding import Json
 from agentserver.core.errors import Conflict, NotFound
 from agentserver.core.serializers import validated
+from agentserver.protocols.a2a import tasks as a2a
 from agentserver.protocols.invocations import driver as invocations
 from runs import admission
 from runs.models import Run, RunStatus, Strategy
@@ -45,8 +46,13 @@ def lock_unchanged(thread_id: UUID, seen: str) -> Thread:
 
 def resume(request: HttpRequest, thread: Thread, answers: Json | None, note: str) -> Run:
     """Answer a locked thread's interrupts by id, or with None go on past a breakpoint."""
-    given = {"command": {"resume": answers}} if answers else {}
-    run = _start(request, last_run(thread) or _stand_in(thread), thread.pk, given)
+    given: Json = {"command": {"resume": answers}} if answers else {}
+    model = last_run(thread) or _stand_in(thread)
+    if model.metadata.get(a2a.CANCELED):
+        raise Conflict("The A2A client has cancelled this task.")
+    first = model.metadata.get(a2a.ANSWERS_RUN) or str(model.pk)
+    given["metadata"] = {**model.metadata, a2a.ANSWERS_RUN: first}
+    run = _start(request, model, thread.pk, given)
     action = "answer" if answers else "continue"
     audit.record(request, action, f"Thread {thread.pk}", note, thread_id=thread.pk, run_id=run.pk)
     return run
@@ -109,6 +115,8 @@ def _is_invocation(run: Run) -> bool:
 
 def _stand_in(thread: Thread) -> Run:
     """For a copied thread, or one whose runs were deleted."""
+    if auth.app_rules():
+        raise Conflict("No run on this thread says which user to act as. Its owner must answer.")
     assistant = thread.config.get("configurable", {}).get("assistant_id") or thread.graph_id
     return Run(assistant_id=assistant or "", assistant_version=0, config=thread.config)
 

@@ -11,6 +11,7 @@ _SECRET_WORD = re.compile(
 )
 # Elsewhere "tokens" is a count, as in `max_tokens`.
 _SECRET_TOKENS = re.compile(r"(access|api|refresh|session) tokens")
+_LOGIN = re.compile(r"^([a-zA-Z][\w+.-]{0,40}://)[^/\s]*@")
 
 
 @lru_cache(maxsize=1024)
@@ -18,3 +19,8 @@ def is_secret(name: str) -> bool:
     """True of `openai_api_key`, `x-auth` and `accessToken`; not of `max_tokens` or `author`."""
     words = [word.lower() for word in _WORD.findall(name)]
     return any(map(_SECRET_WORD.fullmatch, words)) or bool(_SECRET_TOKENS.search(" ".join(words)))
+
+
+def without_login(text: str) -> str:
+    """A connection URL holds a password whatever its name is."""
+    return _LOGIN.sub(r"\1", text, count=1)

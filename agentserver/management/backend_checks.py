@@ -41,7 +41,7 @@ class _Tidy(ExternalSaver):
 
 async def outcomes() -> list[Outcome]:
     if not find_spec("langgraph.checkpoint.conformance"):
-        raise ConfigError("check-backend needs: pip install 'agentserver[check]'")
+        raise ConfigError("check-backend needs Agent Server's extra `check`")
     async with checkpoint_backend.held("scheduler"), store_backend.held("scheduler"):
         return [*await _checkpointer(backends.checkpointer()), await _store(backends.store())]
 

@@ -1,6 +1,7 @@
 """Authentication: the one place where a request or a socket gets its `scope["caller"]`."""
 
 from collections import deque
+from collections.abc import Awaitable
 
 from django.conf import settings
 from starlette.authentication import AuthCredentials
@@ -24,10 +25,14 @@ def guarding(app: ASGIApp, *, unknown_paths: bool = True) -> ASGIApp:
         if exempt or "caller" in scope or not (handler or apikeys.required):
             return await app(scope, receive, send)
         tap = _Tap(receive)
+
+        def authenticate() -> Awaitable[Caller]:
+            return handler.caller(_request(scope, tap)) if handler else apikeys.holder(scope)
+
+        if scope["type"] == "websocket":
+            scope["authenticate"] = authenticate  # For each later command.
         try:
-            caller = await (
-                handler.caller(_request(scope, tap)) if handler else apikeys.holder(scope)
-            )
+            caller = await authenticate()
         except ClientDisconnect:
             return None
         except Exception as error:

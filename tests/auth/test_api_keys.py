@@ -1,6 +1,10 @@
+import json
 import re
+from uuid import uuid4
 
 import pytest
+from websockets.exceptions import ConnectionClosedError
+from websockets.sync.client import connect
 
 from tests.harness import Deployment, eventually
 
@@ -65,6 +69,22 @@ def test_staff_make_and_revoke_keys_and_their_cookie_is_no_key(keyed):
     [(pk,)] = keyed.sql("SELECT id FROM core_apikey WHERE name = 'second'")
     submit("/admin/core/apikey/", action="revoke", _selected_action=pk)
     assert (status(keyed, key), status(keyed, keyed.key)) == (401, 200)
+
+
+def test_a_revoked_key_closes_its_socket_at_the_next_command(keyed):
+    key = keyed.manage("apikey", "create", "brief").stdout.strip()
+    url = f"{keyed.url.replace('http', 'ws')}/threads/{uuid4()}/stream/events"
+    command = json.dumps(
+        {"id": 1, "method": "subscription.subscribe", "params": {"channels": ["values"]}}
+    )
+    with connect(url, additional_headers={"x-api-key": key}, proxy=None, open_timeout=60) as socket:
+        socket.send(command)
+        assert json.loads(socket.recv(60))["type"] == "success"
+        keyed.manage("apikey", "revoke", "brief")
+        socket.send(command)
+        assert "revoked" in json.loads(socket.recv(60))["message"]
+        with pytest.raises(ConnectionClosedError, match="4401"):
+            socket.recv(60)
 
 
 def test_revoking_every_key_keeps_the_door_shut_until_keys_are_turned_off(keyed):

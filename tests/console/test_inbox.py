@@ -107,3 +107,32 @@ def test_the_inbox_is_oldest_first_and_a_breakpoint_is_passed_from_its_thread(cl
     page = operator.get(f"threads/thread/{halted}/").text
     operator.post(f"threads/{halted}/continue/", seen=re.search('"seen" value="(.+?)"', page)[1])
     assert "teapot" in tool_results(client, halted)[0]
+
+
+def test_a_thread_with_no_run_is_not_answered_as_nobody(client, operator):
+    copy_id = client.threads.copy(paused(client, "support", say("Refund order 7")))["thread_id"]
+    assert "Its owner must answer" in answer(operator, copy_id, expect=409, decision="approve")
+    assert client.runs.list(copy_id) == []
+
+
+def test_staff_and_an_a2a_client_see_what_the_other_did(client, http, operator):
+    assistant_id = client.assistants.get("support")["assistant_id"]
+
+    def call(method, **params):
+        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return http.post(f"/a2a/{assistant_id}", json=body).json()["result"]
+
+    message = {
+        "role": "user",
+        "messageId": "m",
+        "parts": [{"kind": "text", "text": "Refund order 7"}],
+    }
+    approved, cancelled = (call("message/send", message=message) for _ in range(2))
+
+    answer(operator, approved["contextId"], decision="approve")
+    assert tool_results(client, approved["contextId"]) == ["Order 7 is refunded."]
+    assert call("tasks/get", id=approved["id"])["status"]["state"] == "completed"
+
+    call("tasks/cancel", id=cancelled["id"])
+    refusal = answer(operator, cancelled["contextId"], expect=409, decision="approve")
+    assert "cancelled this task" in refusal

@@ -103,6 +103,7 @@ def test_either_api_process_reports_the_whole_deployment(deployment, client, htt
                 metric(each, "http_requests_total", path="/runs/wait", status="200") == 3
             )
         )
+    assert metric(http, "redis_pool_max", role="api") == 32
     assert metric(http, "run_duration_count", graph="failing") == 3
     assert metric(http, "run_queue_wait_time_1st_attempt_bucket", graph="failing", le="+Inf") == 3
     assert metric(http, "http_requests_latency_sum", path="/runs/wait") > 0

@@ -66,7 +66,7 @@ async def _hold(announce: Callable[[ExternalSaver], None], closing: Future[None]
 
 async def _open_mongo(stack: AsyncExitStack) -> BaseCheckpointSaver:
     if not find_spec("langgraph.checkpoint.mongodb"):
-        raise ConfigError("The mongo checkpointer needs: pip install 'agentserver[mongo]'")
+        raise ConfigError("The mongo checkpointer needs Agent Server's extra `mongo`")
     from threads.checkpoints import mongo
 
     return stack.enter_context(mongo.connected())

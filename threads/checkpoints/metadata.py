@@ -2,7 +2,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from agentserver.core.secrets import is_secret
+from agentserver.core.secrets import is_secret, without_login
 
 
 def without_secrets(config: RunnableConfig) -> RunnableConfig:
@@ -11,7 +11,11 @@ def without_secrets(config: RunnableConfig) -> RunnableConfig:
     hidden = {name for name in configurable if is_secret(name)}
 
     def shown(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in values.items() if name not in hidden}
+        return {
+            name: without_login(value) if isinstance(value, str) else value
+            for name, value in values.items()
+            if name not in hidden
+        }
 
     return {
         **config,

@@ -4,8 +4,10 @@ A change locks the tool and then the assistants, whose copy of their production 
 """
 
 from collections.abc import Iterable
+from typing import cast
 from uuid import UUID
 
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -44,7 +46,7 @@ def create(request: HttpRequest, given: Json) -> Tool:
     tool, is_new = Tool.objects.get_or_create(name=content.pop("name"))
     if not is_new:
         raise Conflict(f"There is a tool named {tool.name} already.")
-    revision = tool.revisions.create(number=1, editor_id=request.user.pk, **content)
+    revision = tool.revisions.create(number=1, editor=cast(User, request.user), **content)
     audit.record(request, "add tool", revision)
     return tool
 
@@ -56,7 +58,7 @@ def edit(request: HttpRequest, tool_id: int, seen: int, given: Json) -> None:
     content, tool = validated(Content, given), _locked_as_seen(tool_id, seen)
     if content == tool.latest.content:
         raise Conflict("Nothing was changed.")
-    revision = tool.revisions.create(number=seen + 1, editor_id=request.user.pk, **content)
+    revision = tool.revisions.create(number=seen + 1, editor=cast(User, request.user), **content)
     audit.record(request, "edit tool", revision)
 
 

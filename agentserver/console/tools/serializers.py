@@ -1,4 +1,4 @@
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from rest_framework import serializers
 
 from agentserver.console.tools.models import Kind
@@ -21,7 +21,7 @@ class Content(Options):
             raise serializers.ValidationError(f"Must be at most {MOST_SCHEMA_BYTES} bytes.")
         try:
             # Patterns are for the model's provider, whose dialect is not Python's.
-            Draft202012Validator.check_schema(schema, format_checker=None)
+            Draft202012Validator.check_schema(schema, format_checker=FormatChecker(formats=()))
         except SchemaError as error:
             raise serializers.ValidationError(f"{error.json_path}: {error.message}") from None
         except RecursionError:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from uuid import UUID, uuid4
 
 from django.db import transaction
+from django.db.models import Q
 
 from agentserver.core.auth import Caller
 from agentserver.core.encoding import Json
@@ -28,6 +29,8 @@ NO_EXTENDED_CARD = -32007
 
 _RESUMES = "a2a_task_id"
 CANCELED = "a2a_canceled"
+ANSWERS_RUN = "answers_run_id"
+"""On a run that staff start, which cannot tell whether the one it answers is a task."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,10 @@ def find(caller: Caller, assistant: Assistant, reference: str) -> Task:
 
 def latest(task: Task) -> Task:
     runs = Run.objects.filter(thread=task.run.thread_id).defer("kwargs", "private")
-    resumed = runs.filter(metadata__contains={_RESUMES: str(task.id)}).order_by("-created_at")
+    by_client, by_staff = (
+        Q(metadata__contains={key: str(task.id)}) for key in (_RESUMES, ANSWERS_RUN)
+    )
+    resumed = runs.filter(by_client | by_staff).order_by("-created_at")
     if run := resumed.first() or runs.filter(pk=task.id).first():
         return Task(task.id, run)
     raise not_found(task.id)

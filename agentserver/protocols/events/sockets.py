@@ -11,7 +11,7 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
 
-from agentserver.core import db
+from agentserver.core import db, http
 from agentserver.core.api import ApiView, parsed_id
 from agentserver.core.encoding import Json, dumps
 from agentserver.core.errors import Invalid, TooLarge
@@ -58,7 +58,7 @@ class EventSocket(AsyncWebsocketConsumer):
             await self._close_for(error)
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
-        if self._refused:
+        if self._refused or not await self._still_admitted():
             return
         command: Json = {"id": None}
         try:
@@ -66,6 +66,15 @@ class EventSocket(AsyncWebsocketConsumer):
             await self._carry_out(command)
         except Exception as error:
             await self._send(errors.status_and_body(error, command["id"])[1])
+
+    async def _still_admitted(self) -> bool:
+        """A key may have been revoked, or a token have expired, since the handshake."""
+        try:
+            if authenticate := self.scope.get("authenticate"):
+                self._caller = await authenticate()
+        except Exception as error:
+            await self._close_for(error)
+        return not self._refused
 
     async def _carry_out(self, command: Json) -> None:
         if command["method"] == "subscription.subscribe":
@@ -124,6 +133,8 @@ class EventSocket(AsyncWebsocketConsumer):
         return feed.readable_if_there(self._caller, self._thread_id)
 
     def _answer(self, command: Json) -> Json:
+        if http.config().disable_runs:
+            raise errors.Refusal("not_supported", "Commands are off (http.disable_runs).")
         # The handshake's Idempotency-Key cannot stand for every command that follows it.
         origin = replace(origin_of(self._as_view()), key=None)
         return commands.answer(commands.Context(self._caller, self._thread_id, origin), command)
