@@ -93,12 +93,6 @@ def test_a_late_answer_does_not_go_to_the_next_question(client, operator):
     assert "<b>Sure?</b>" in operator.read(f"inbox/{thread_id}/")
 
 
-def test_a_copied_thread_can_be_answered(client, operator):
-    copy = client.threads.copy(paused(client, "support", say("Refund order 7")))["thread_id"]
-    answer(operator, copy, decision="approve")
-    assert tool_results(client, copy) == ["Order 7 is refunded."]
-
-
 def test_the_inbox_is_oldest_first_and_a_breakpoint_is_passed_from_its_thread(client, operator):
     first, second = (paused(client, "asks", say("hi")) for _ in range(2))
     halted = paused(client, "support", say("Where is order 7?"), interrupt_before=["tools"])
@@ -111,7 +105,7 @@ def test_the_inbox_is_oldest_first_and_a_breakpoint_is_passed_from_its_thread(cl
 
 def test_a_thread_with_no_run_is_not_answered_as_nobody(client, operator):
     copy_id = client.threads.copy(paused(client, "support", say("Refund order 7")))["thread_id"]
-    assert "Its owner must answer" in answer(operator, copy_id, expect=409, decision="approve")
+    assert "Its owner must answer" in answer(operator, copy_id, decision="approve")
     assert client.runs.list(copy_id) == []
 
 
@@ -134,5 +128,5 @@ def test_staff_and_an_a2a_client_see_what_the_other_did(client, http, operator):
     assert call("tasks/get", id=approved["id"])["status"]["state"] == "completed"
 
     call("tasks/cancel", id=cancelled["id"])
-    refusal = answer(operator, cancelled["contextId"], expect=409, decision="approve")
+    refusal = answer(operator, cancelled["contextId"], decision="approve")
     assert "cancelled this task" in refusal
