@@ -66,7 +66,7 @@ def test_auditors_only_view_and_operators_also_act():
 
 
 def test_dev_makes_one_staff_user_with_a_password_of_its_own():
-    User.objects.all().delete()
+    User.objects.update(is_superuser=False)
     first, second = io.StringIO(), io.StringIO()
     call_command("preparedev", stdout=first)
     call_command("preparedev", stdout=second)
