@@ -29,11 +29,11 @@ def test_routes_live_under_the_prefix_and_health_at_the_root_too(http):
     assert [http.get(path).status_code for path in paths] == [200, 200, 200, 404, 404, 404]
 
 
-def test_locations_carry_the_prefix_whatever_the_client_says(http):
+def test_locations_are_relative_to_the_prefix_whatever_the_client_says(http):
     body, headers = {"assistant_id": "same", "after_seconds": 600}, {"daphne-root-path": "/my"}
     location = http.post(f"{PREFIX}/runs", json=body, headers=headers).headers["content-location"]
-    assert location.startswith(f"{PREFIX}/threads/")
-    assert http.get(location).json()["status"] == "pending"
+    assert location.startswith("/threads/")  # The SDKs append it to their own URL.
+    assert http.get(PREFIX + location).json()["status"] == "pending"
 
 
 @pytest.mark.parametrize("page", ["/admin", "/docs"])
