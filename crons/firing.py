@@ -11,6 +11,7 @@ from rest_framework.exceptions import APIException
 
 from agentserver.core import db
 from agentserver.core.auth import Caller, User
+from agentserver.core.changes import Changes
 from agentserver.core.encoding import Json, storable
 from agentserver.core.errors import explained
 from agentserver.core.serializers import validated
@@ -30,6 +31,7 @@ _BATCH = 25
 _END_GRACE = timedelta(minutes=1)
 # A scheduler that freezes must not hold its crons and their threads for good.
 _HOLD_LIMIT = "SELECT set_config('idle_in_transaction_session_timeout', '30s', true)"
+_OUTCOME = ("next_run_date", "last_fired_at", "last_run_id", "last_error")
 
 
 def now() -> datetime:
@@ -74,9 +76,11 @@ def _fire_batch(threads_by_cron: dict[UUID, UUID | None]) -> None:
     held = list(threads.select_for_update(no_key=True, skip_locked=True).values_list("pk"))
     ours = _due().filter(Q(thread=None) | Q(thread__in=[pk for (pk,) in held]))
     crons = list(ours.filter(pk__in=threads_by_cron).select_for_update(skip_locked=True))
-    moment = now()
+    moment, changes = now(), Changes()
     for cron in crons:
         _fire(cron, moment)
+        changes.update(cron, **{name: getattr(cron, name) for name in _OUTCOME})
+    changes.flush()
 
 
 def _fire(cron: Cron, moment: datetime) -> None:
@@ -93,7 +97,6 @@ def _fire(cron: Cron, moment: datetime) -> None:
         cron.last_error = _reason(error)
         metrics.cron_firings.add("failed")
         logger.warning("Cron %s started no run: %s", cron.pk, cron.last_error)
-    cron.save(update_fields=["next_run_date", "last_fired_at", "last_run_id", "last_error"])
 
 
 def _reason(error: Exception) -> str:
