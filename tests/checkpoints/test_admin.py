@@ -6,6 +6,8 @@ from django.test import RequestFactory
 from tests.checkpoints.graphs import new_thread, say, thread_of
 from threads.checkpoints.models import Checkpoint, Item, Write
 
+admin.autodiscover()  # The server leaves this to its URL table, which nothing here loads.
+
 
 @pytest.mark.parametrize("model", [Checkpoint, Item, Write])
 def test_a_threads_rows_can_be_found_and_read_but_not_changed(model):

@@ -4,7 +4,6 @@ import os
 import subprocess
 import tempfile
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from uuid import uuid4
 
@@ -101,10 +100,9 @@ def _set_up_django():
         REDIS_URI=_services.valkey.uri,
     )
     _administer("CREATE DATABASE in_process")
-    if find_spec("agentserver.settings"):
-        django.setup()
-        call_command("migrate", verbosity=0, skip_checks=True)
-        connections.close_all()
+    django.setup()
+    call_command("migrate", verbosity=0, skip_checks=True)
+    connections.close_all()
     _administer("CREATE DATABASE migrated TEMPLATE in_process STRATEGY FILE_COPY")
 
 
