@@ -9,7 +9,7 @@ from rest_framework.request import Request
 
 from agentserver.core.api import ApiView, LaterResponse, endpoint, no_content, reply
 from agentserver.core.encoding import Json
-from agentserver.core.errors import Invalid
+from agentserver.core.errors import Forbidden, Invalid
 from agentserver.store import backend, serializers
 from agentserver.store.errors import EmbeddingFailed, InvalidOperation
 
@@ -94,6 +94,9 @@ class Namespaces(StoreView):
         """List the namespaces that hold an item. The label `*` matches any one label."""
         options = {name: body[name] for name in ("suffix", "max_depth", "limit", "offset")}
         asked = self.allowed("list_namespaces", namespace=body["prefix"], **options)
+        if self.caller.identity == "*" and "*" in (*asked["namespace"], *(asked["suffix"] or ())):
+            # A handler that confines callers to their identity would give this one everybody's.
+            raise Forbidden("The identity '*' cannot list namespaces by that label, a wildcard.")
         options = {name: asked[name] for name in options}
         return _answered(
             lambda store: store.alist_namespaces(prefix=asked["namespace"], **options),
