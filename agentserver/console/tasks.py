@@ -8,6 +8,7 @@ from django.utils import timezone
 from agentserver.console import tallies
 from agentserver.console.models import StaffAction
 from agentserver.core.chores import chore
+from runs.feedback.models import Feedback
 from runs.models import Transition
 
 _BATCH = 10_000
@@ -24,6 +25,8 @@ def forget_what_is_old() -> None:
         oldest = timezone.now() - timedelta(days=settings.AUDIT_RETENTION_DAYS)
         _delete(Transition.objects.filter(at__lt=oldest))
         _delete(StaffAction.objects.filter(at__lt=oldest))
+        # Other feedback goes with its thread.
+        _delete(Feedback.objects.filter(thread_id=None, created_at__lt=oldest))
 
 
 chore(every=300)(forget_what_is_old)

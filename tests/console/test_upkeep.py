@@ -16,6 +16,7 @@ from django.utils import timezone
 
 from agentserver.console import drawing, tallies, tasks
 from agentserver.console.models import StaffAction
+from runs.feedback.models import Feedback
 from runs.models import Transition
 
 
@@ -53,6 +54,17 @@ def test_audit_rows_go_after_their_retention(days, kept):
         tasks.forget_what_is_old()
     assert Transition.objects.filter(pk__in=transitions).count() == kept
     assert StaffAction.objects.filter(pk__in=actions).count() == kept
+
+
+@pytest.mark.parametrize(("days", "kept"), [(30, {"new", "old"}), (0, {"new", "old", "orphan"})])
+def test_feedback_without_a_thread_goes_after_the_same_retention(days, kept):
+    rows = Feedback.objects.filter(run_id=(run_id := uuid4()))
+    for key, age, thread_id in (("new", 29, None), ("old", 31, uuid4()), ("orphan", 31, None)):
+        Feedback.objects.create(run_id=run_id, thread_id=thread_id, key=key)
+        rows.filter(key=key).update(created_at=timezone.now() - timedelta(days=age))
+    with override_settings(AUDIT_RETENTION_DAYS=days):
+        tasks.forget_what_is_old()
+    assert set(rows.values_list("key", flat=True)) == kept
 
 
 def test_auditors_only_view_and_operators_also_act():
