@@ -12,7 +12,7 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from rest_framework.exceptions import APIException
 
-from agentserver.console import navigation
+from agentserver.console import navigation, signin
 from agentserver.core.errors import explained
 
 View = Callable[..., Any]
@@ -51,6 +51,15 @@ def render(
 class ConsoleSite(admin.AdminSite):
     site_header = site_title = "Agent Server"
     site_url = None
+    login_form = signin.SignInForm
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        response = super().login(request, extra_context)
+        context = getattr(response, "context_data", None)  # A redirect has none.
+        if context and context["form"].throttled:
+            response.status_code = HTTPStatus.TOO_MANY_REQUESTS.value
+            response["Retry-After"] = signin.WINDOW_SECONDS
+        return response
 
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:
         @wraps(view)

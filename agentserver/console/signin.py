@@ -1,0 +1,45 @@
+"""The sign-in form, with a limit on guessing. While Redis is down there is no limit."""
+
+import hashlib
+from typing import Any
+
+from django.contrib.admin.forms import AdminAuthenticationForm
+from django.core.cache import cache
+from django.core.exceptions import ValidationError
+
+WINDOW_SECONDS = 300
+MOST_FROM_ONE_ADDRESS = 10
+MOST_FROM_ANYWHERE = 100
+
+
+class SignInForm(AdminAuthenticationForm):
+    throttled = False
+
+    def clean(self) -> dict[str, Any]:
+        """Counts before the password is checked, so that guesses sent at once all count."""
+        limits = self._limits()
+        # An address that is past its own limit uses up no more of the name's.
+        self.throttled = any(_count(key) > most for key, most in limits.items())
+        if self.throttled:
+            minutes = WINDOW_SECONDS // 60
+            raise ValidationError(f"Too many failed attempts. Try again in {minutes} minutes.")
+        cleaned = super().clean()
+        if self.get_user():
+            cache.delete_many(list(limits))
+        return cleaned
+
+    def _limits(self) -> dict[str, int]:
+        name = hashlib.sha256(self.cleaned_data.get("username", "").encode()).hexdigest()
+        address = self.request.META.get("REMOTE_ADDR", "") if self.request else ""
+        return {
+            f"sign-in:{name}:{address}": MOST_FROM_ONE_ADDRESS,
+            f"sign-in:{name}": MOST_FROM_ANYWHERE,
+        }
+
+
+def _count(key: str) -> int:
+    cache.add(key, 0, timeout=WINDOW_SECONDS)
+    try:
+        return cache.incr(key) or 0  # None if Redis is down.
+    except ValueError:
+        return 0  # The key went between the two calls.
