@@ -4,12 +4,7 @@ import asyncio
 import inspect
 import typing
 from collections.abc import AsyncIterator, Callable
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
-)
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -124,13 +119,7 @@ async def _built(
 ) -> Pregel:
     arguments = {name: given[kind] for name, kind in factory.wants.items()}
     # A plain function may block. For the async kinds this call only makes an object.
-    made = await asyncio.to_thread(factory.build, **arguments)
-    if inspect.isawaitable(made):
-        made = await made
-    if isinstance(made, AbstractAsyncContextManager):
-        made = await stack.enter_async_context(made)
-    elif isinstance(made, AbstractContextManager):
-        made = stack.enter_context(made)
+    made = await usercode.entered(await asyncio.to_thread(factory.build, **arguments), stack)
     try:
         return _compiled(made)
     except TypeError as error:

@@ -41,15 +41,19 @@ async def opened(named: Any, kind: type, stack: AsyncExitStack) -> Any:
     """A `kind`, given as itself, as a context manager, or as a function that returns either."""
     ready_made = (kind, AbstractAsyncContextManager, AbstractContextManager)
     found = named() if callable(named) and not isinstance(named, ready_made) else named
-    if isawaitable(found):
-        found = await found
-    if isinstance(found, AbstractAsyncContextManager):
-        found = await stack.enter_async_context(found)
-    elif isinstance(found, AbstractContextManager):
-        found = stack.enter_context(found)
+    found = await entered(found, stack)
     if not isinstance(found, kind):
         raise TypeError(f"expected a {kind.__name__}, not {type(found).__name__}")
     return found
+
+
+async def entered(made: Any, stack: AsyncExitStack) -> Any:
+    """What a user's function returned: awaited if need be, and entered if a context manager."""
+    if isawaitable(made):
+        made = await made
+    if isinstance(made, AbstractAsyncContextManager):
+        return await stack.enter_async_context(made)
+    return stack.enter_context(made) if isinstance(made, AbstractContextManager) else made
 
 
 @cache

@@ -3,10 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import (
-    AsyncExitStack,
-    asynccontextmanager,
-)
+from contextlib import AsyncExitStack, asynccontextmanager
 from copy import copy
 
 from langgraph.store.base import BaseStore

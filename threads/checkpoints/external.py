@@ -137,14 +137,8 @@ class ExternalSaver(BaseCheckpointSaver):
     def put(self, *arguments: Any, **named: Any) -> RunnableConfig:
         return self.wait_for(self.aput(*arguments, **named))
 
-    def put_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        self.wait_for(self.aput_writes(config, writes, task_id, task_path))
+    def put_writes(self, *arguments: Any, **named: Any) -> None:
+        self.wait_for(self.aput_writes(*arguments, **named))
 
     def delete_thread(self, thread_id: str) -> None:
         self.wait_for(self.adelete_thread(thread_id))
