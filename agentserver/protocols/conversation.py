@@ -14,6 +14,10 @@ from assistants.models import Assistant
 _of_fixed_graphs: dict[str, Json | None] = {}
 
 
+def description(assistant: Assistant) -> str:
+    return assistant.description or f"Runs the agent {assistant.name}."
+
+
 def input_schema(caller: Caller, assistant: Assistant) -> Json | None:
     """None if it cannot be generated. A factory is asked each time, since users may differ."""
     if assistant.graph_id in _of_fixed_graphs:

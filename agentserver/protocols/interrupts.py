@@ -10,7 +10,7 @@ from threads.models import Thread
 
 def unanswered(thread: Thread) -> list[str]:
     """An answer counts once its run is admitted. Hold the thread's lock to rely on the result."""
-    waiting = [each["id"] for of_task in thread.interrupts.values() for each in of_task]
+    waiting = _ids(thread.interrupts)
     if not (waiting and thread.unfinished_runs):
         return waiting
     for run in thread.runs.filter(status__in=UNFINISHED).only("kwargs", "thread"):
@@ -31,5 +31,8 @@ def addressed(answer: Any, waiting: list[str]) -> Json:
 
 
 def _is_by_id(resume: Any, interrupts: Json) -> bool:
-    known = {each["id"] for of_task in interrupts.values() for each in of_task}
-    return isinstance(resume, dict) and not known.isdisjoint(resume)
+    return isinstance(resume, dict) and not resume.keys().isdisjoint(_ids(interrupts))
+
+
+def _ids(interrupts: Json) -> list[str]:
+    return [each["id"] for of_task in interrupts.values() for each in of_task]

@@ -11,7 +11,7 @@ from agentserver.core.api import ApiView, endpoint, reply
 from agentserver.core.encoding import Json
 from agentserver.core.errors import BadRequest
 from agentserver.core.serializers import Options, Text, validated
-from agentserver.protocols import jsonrpc
+from agentserver.protocols import conversation, jsonrpc
 from agentserver.protocols.a2a import dialects, reports, requests, tasks
 from agentserver.protocols.a2a.tasks import Task
 from agentserver.protocols.jsonrpc import Results, RpcError, RpcView
@@ -134,8 +134,7 @@ def _card(view: ApiView, reference: str) -> Json:
     """Has the fields of both versions, since a client cannot say which it wants."""
     assistant = assistants.runnable(view.caller, reference)
     url = f"{settings.PUBLIC_URL or origin_of(view).base_url}/a2a/{assistant.pk}"
-    description = assistant.description or f"Runs the agent {assistant.name}."
-    about = {"name": assistant.name, "description": description}
+    about = {"name": assistant.name, "description": conversation.description(assistant)}
     modes = ["text/plain", "application/json"]
     return {
         **about,

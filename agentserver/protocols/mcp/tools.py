@@ -41,7 +41,7 @@ class Tool:
         return cls(assistant, conversation.input_schema(caller, assistant) or {"type": "object"})
 
     def listed(self, name: str) -> Json:
-        description = self.assistant.description or f"Runs the agent {self.assistant.name}."
+        description = conversation.description(self.assistant)
         about = {"name": name, "title": self.assistant.name, "description": description}
         return {**about, "inputSchema": _with_used_definitions(self._arguments(), self.schema)}
 
@@ -67,8 +67,8 @@ class Tool:
         return {**_said(text), **({"structuredContent": output} if type(output) is dict else {})}
 
     def _arguments(self) -> Json:
-        own = {key: value for key, value in self.schema.items() if key != "$defs"}
         if not self._takes_an_object:
+            own = _without_definitions(self.schema)
             return {"type": "object", "properties": {"input": own}, "required": ["input"]}
         chat = {"messages": _MESSAGE} if self._is_chat else {}
         return {**self._object, "properties": {**self._object.get("properties", {}), **chat}}
@@ -77,8 +77,7 @@ class Tool:
     def _object(self) -> Json:
         """The schema itself, or the definition that is all it refers to."""
         name = self.schema.get("$ref", "").removeprefix("#/$defs/")
-        found = self.schema.get("$defs", {}).get(name, self.schema)
-        return {key: value for key, value in found.items() if key != "$defs"}
+        return _without_definitions(self.schema.get("$defs", {}).get(name, self.schema))
 
     @property
     def _takes_an_object(self) -> bool:
@@ -94,6 +93,10 @@ class Tool:
 
 def _said(text: str, failed: bool = False) -> Json:
     return {"content": [{"type": "text", "text": text}], "isError": failed}
+
+
+def _without_definitions(schema: Json) -> Json:
+    return {key: value for key, value in schema.items() if key != "$defs"}
 
 
 def _with_used_definitions(arguments: Json, whole: Json) -> Json:
