@@ -14,7 +14,7 @@ from agentserver.core import bridge, headers
 from agentserver.core.encoding import Json, storable
 from agentserver.core.errors import BadRequest, Invalid
 from agentserver.core.parsing import parsed_json
-from agentserver.protocols.invocations import hosts, interrupts
+from agentserver.protocols.invocations import answers, hosts
 from agentserver.protocols.invocations.hooks import Hooks
 from agentserver.protocols.invocations.sessions import Turn
 from threads import derived
@@ -87,7 +87,7 @@ async def _parsed(host: Hooks, request: requests.Request) -> tuple[Any, bool, bo
 
 def _check(host: Hooks, message: Any, *, stream: bool, background: bool) -> None:
     if isinstance(message, list):
-        interrupts.check_answers(message)
+        answers.check(message)
     if background and stream:
         raise ValueError("Send background or stream, not both.")
     if background and not host.options.resilient_background:
