@@ -8,12 +8,12 @@ from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
-from agentserver.console import audit, display, exports, filters, reading, states
+from agentserver.console import audit, display, exports, filters, formtext, reading, states
 from agentserver.console.actions import Done, action
 from agentserver.console.models import StaffAction
 from agentserver.console.site import page, render
 from agentserver.console.tables import related
-from agentserver.core.encoding import Json, storable
+from agentserver.core.encoding import Json
 from agentserver.core.errors import BadRequest, NotFound
 from assistants.models import Assistant
 from runs.models import STOPPED, Cause, Run, Transition
@@ -133,7 +133,7 @@ def _unanswered(request: HttpRequest, stop: Transition) -> list[Any]:
 
 @action("interruptions/<int:pk>/review/", "review_run", back="interruption")
 def review(request: HttpRequest, pk: int) -> Done:
-    stop, note = _stop(pk), storable(request.POST.get("note", "")).replace("\r\n", "\n").strip()
+    stop, note = _stop(pk), formtext.read(request.POST, "note").strip()
     if len(note) > _LONGEST_NOTE:
         raise BadRequest(f"A note holds at most {_LONGEST_NOTE} characters.")
     ids = {"thread_id": stop.thread_id, "run_id": stop.run_id}

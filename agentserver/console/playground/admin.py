@@ -17,7 +17,7 @@ from agentserver.console import (
     display,
     filters,
     followups,
-    jsontext,
+    formtext,
     questions,
     reading,
     states,
@@ -29,7 +29,7 @@ from agentserver.console.site import View, page, render
 from agentserver.console.tables import TableAdmin
 from agentserver.core import project
 from agentserver.core.api import LiveResponse, reply
-from agentserver.core.encoding import Json, storable
+from agentserver.core.encoding import Json
 from agentserver.core.errors import Invalid, error_response
 from agentserver.core.serializers import Options, Text, validated
 from assistants.models import AssistantVersion
@@ -121,15 +121,15 @@ def stop(request: HttpRequest, pk: UUID) -> Chat:
 
 
 def _input(request: HttpRequest) -> Any:
-    if not (text := storable(request.POST.get("message", "")).replace("\r\n", "\n")).strip():
+    if not (text := formtext.read(request.POST, "message")).strip():
         raise Invalid("message: Write something first.")
     if "as_json" in request.POST:
-        return jsontext.parsed("message", text)
+        return formtext.parsed("message", text)
     return {"messages": [{"role": "user", "content": text}]}
 
 
 def _config(request: HttpRequest) -> Json:
-    config = jsontext.parsed("config", request.POST.get("config", "").strip() or "{}")
+    config = formtext.parsed("config", request.POST.get("config", "").strip() or "{}")
     if not isinstance(config, dict):
         raise Invalid("config: Must be an object.")
     return config

@@ -11,7 +11,7 @@ from django.views.decorators.http import require_POST
 from rest_framework import serializers
 from rest_framework.exceptions import APIException
 
-from agentserver.console import display, filters, jsontext
+from agentserver.console import display, filters, formtext
 from agentserver.console.site import page, render
 from agentserver.console.tables import TableAdmin
 from agentserver.console.tools import operations
@@ -201,8 +201,8 @@ def _as_typed(content: Json) -> Json:
 def _as_given(typed: QueryDict) -> Json:
     return {
         **typed.dict(),
-        "description": typed.get("description", "").replace("\r\n", "\n"),
-        "schema": jsontext.parsed("schema", typed.get("schema", "")),
+        "description": formtext.read(typed, "description"),
+        "schema": formtext.parsed("schema", typed.get("schema", "")),
         "scopes": typed.get("scopes", "").split(),
     }
 

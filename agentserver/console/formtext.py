@@ -1,9 +1,17 @@
-"""JSON that staff typed into a field."""
+"""What staff typed into a field."""
 
 from typing import Any
 
+from django.http import QueryDict
+
+from agentserver.core.encoding import storable
 from agentserver.core.errors import Invalid
 from agentserver.core.parsing import parsed_json
+
+
+def read(form: QueryDict, field: str) -> str:
+    """Browsers send each line break as CR LF."""
+    return storable(form.get(field, "")).replace("\r\n", "\n")
 
 
 def parsed(field: str, text: str) -> Any:
