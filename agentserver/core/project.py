@@ -119,6 +119,8 @@ def read_project(path: Path) -> Project:
         raise _explained(path, error) from None
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Name the file with --config.") from None
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{path} is not valid JSON: {error}{_likely_slip(error)}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid JSON: {error}") from None
     names_a_file = outline.env and isinstance(outline.env, str)
@@ -177,6 +179,17 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if found.setdefault(key, value) is not value and found[key] != value:
             raise ValueError(f"the key {key!r} is given twice")
     return found
+
+
+def _likely_slip(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not before and not rest:
+        return ". The file is empty."
+    if rest.startswith(("//", "/*", "#")):
+        return ". JSON allows no comments."
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        return ". JSON allows no comma after the last item."
+    return ""
 
 
 def _read_env_file(path: Path) -> dict[str, str]:

@@ -99,8 +99,9 @@ def test_a_module_named_like_one_of_ours_is_named(use_project, name):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ("", "not valid JSON"),
-        ('{"graphs": {},}', "not valid JSON.*line 1 column 15"),
+        ("", "not valid JSON.*The file is empty"),
+        ('{"graphs": {},}', "not valid JSON.*line 1 column 15.*no comma after the last item"),
+        ('{\n  // Ours\n  "graphs": {}}', "line 2 column 3.*no comments"),
         ("[]", "the top level must be an object"),
         ("[" * 100_000, "not valid JSON"),
         ('{"auth": {"path": "a.py:a"}, "auth": {}}', "'auth' is given twice"),
