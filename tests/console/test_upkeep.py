@@ -84,7 +84,8 @@ def test_dev_makes_one_staff_user_with_a_password_of_its_own():
     call_command("preparedev", stdout=second)
     password = first.getvalue().split()[-1]
     assert authenticate(username="admin", password=password).is_superuser
-    assert "changepassword admin" in second.getvalue() and password not in second.getvalue()
+    assert "-m agentserver changepassword admin --config /" in second.getvalue()
+    assert password not in second.getvalue()
 
 
 @override_settings(STATIC_URL="/agents/static/", FORCE_SCRIPT_NAME="/agents")

@@ -1,10 +1,14 @@
 import secrets
+import shlex
+import sys
 from typing import Any
 
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 from django.db import OperationalError
+
+from agentserver.core.project import config_path
 
 
 class Command(BaseCommand):
@@ -22,10 +26,16 @@ class Command(BaseCommand):
 
 def _way_to_sign_in() -> str:
     if first := User.objects.filter(is_superuser=True).order_by("pk").first():
-        name = first.username
-        return f"Sign in to the admin as {name}. New password: agentserver changepassword {name}"
+        change = _command("changepassword", first.username)
+        return f"Sign in to the admin as {first.username}. For a new password, run:\n  {change}"
     if User.objects.filter(username="admin").exists():
-        return "The admin has no superuser. To make one: agentserver createsuperuser"
+        return f"The admin has no superuser. To make one, run:\n  {_command('createsuperuser')}"
     password = secrets.token_urlsafe(12)
     User.objects.create_superuser("admin", password=password)
     return f"Sign in to the admin as admin, with this password (shown only once): {password}"
+
+
+def _command(*arguments: str) -> str:
+    """Works in any directory, and with no virtual environment activated."""
+    config = ["--config", str(config_path())]
+    return shlex.join([sys.executable, "-m", "agentserver", *arguments, *config])
