@@ -9,6 +9,7 @@ from agentserver.core.runconfig import Config
 from agentserver.core.serializers import (
     Anything,
     Id,
+    Items,
     Names,
     Object,
     Options,
@@ -110,7 +111,7 @@ class BatchItem(RunCreate):
 
 
 class Batch(Options):
-    runs = serializers.ListField(child=BatchItem(), min_length=1)
+    runs = Items(child=BatchItem(), min_length=1, max_length=settings.MAX_BATCH_SIZE)
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, list) and len(data) > settings.MAX_BATCH_SIZE:
@@ -134,9 +135,7 @@ class CancelOneOptions(CancelOptions):
 class BulkCancel(Options):
     status = serializers.ChoiceField(["pending", "running", "all"], required=False)
     thread_id = Id(required=False)
-    run_ids = serializers.ListField(
-        child=Id(), required=False, min_length=1, max_length=settings.MAX_BATCH_SIZE
-    )
+    run_ids = Items(child=Id(), required=False, min_length=1, max_length=settings.MAX_BATCH_SIZE)
 
     def validate(self, given: Json) -> Json:
         if given.keys() not in ({"status"}, {"thread_id", "run_ids"}):

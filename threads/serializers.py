@@ -7,7 +7,9 @@ from agentserver.core import runconfig
 from agentserver.core.encoding import Json
 from agentserver.core.serializers import (
     Anything,
+    Entries,
     Id,
+    Items,
     Names,
     Object,
     Options,
@@ -58,7 +60,16 @@ class Edit(Options):
 
 
 class Superstep(Options):
-    updates = serializers.ListField(child=Edit(), min_length=1, max_length=settings.MAX_BATCH_SIZE)
+    updates = Items(child=Edit(), min_length=1, max_length=settings.MAX_BATCH_SIZE)
+
+
+class Supersteps(Items):
+    def to_internal_value(self, data: Any) -> list[Json]:
+        steps = data if isinstance(data, list) else []
+        updates = (step.get("updates") for step in steps if isinstance(step, dict))
+        if sum(len(each) for each in updates if isinstance(each, list)) > settings.MAX_BATCH_SIZE:
+            raise serializers.ValidationError(f"At most {settings.MAX_BATCH_SIZE} updates in all.")
+        return super().to_internal_value(data)
 
 
 class ThreadPatch(Options):
@@ -69,9 +80,7 @@ class ThreadPatch(Options):
 class ThreadCreate(ThreadPatch):
     thread_id = Id(required=False)
     if_exists = serializers.ChoiceField(["raise", "do_nothing"], default="raise")
-    supersteps = serializers.ListField(
-        child=Superstep(), required=False, max_length=settings.MAX_BATCH_SIZE
-    )
+    supersteps = Supersteps(child=Superstep(), required=False, max_length=settings.MAX_BATCH_SIZE)
 
 
 class ThreadOptions(Options):
@@ -82,7 +91,7 @@ class ThreadFilters(Options):
     metadata = Object(required=False)
     values = Object(required=False)
     status = serializers.ChoiceField(ThreadStatus.values, required=False)
-    ids = serializers.ListField(child=Id(), required=False, max_length=settings.MAX_BATCH_SIZE)
+    ids = Items(child=Id(), required=False, max_length=settings.MAX_BATCH_SIZE)
 
 
 class ThreadSearch(ThreadFilters, Sorting):
@@ -91,7 +100,7 @@ class ThreadSearch(ThreadFilters, Sorting):
         default="updated_at",
     )
     select = Names(ThreadSerializer.Meta.fields, required=False)
-    extract = serializers.DictField(child=Text(), required=False)
+    extract = Entries(child=Text(), required=False)
 
     def validate_extract(self, paths: dict[str, str]) -> dict[str, extraction.Path]:
         if len(paths) > _MOST_EXTRACTED_PATHS:
@@ -104,7 +113,7 @@ class ThreadSearch(ThreadFilters, Sorting):
 
 
 class Pruning(Options):
-    thread_ids = serializers.ListField(child=Id(), max_length=settings.MAX_BATCH_SIZE)
+    thread_ids = Items(child=Id(), max_length=settings.MAX_BATCH_SIZE)
     strategy = serializers.ChoiceField(TtlStrategy.values, default=TtlStrategy.DELETE)
 
 
@@ -118,7 +127,7 @@ class Checkpoint(Options):
 
     checkpoint_id = CheckpointId(required=False)
     checkpoint_ns = Text(required=False, allow_blank=True)
-    checkpoint_map = serializers.DictField(child=CheckpointId(), required=False)
+    checkpoint_map = Entries(child=CheckpointId(), required=False)
 
 
 class AtCheckpoint(Options):

@@ -7,7 +7,7 @@ from rest_framework import serializers
 from agentserver.core.auth import User
 from agentserver.core.encoding import Json
 from agentserver.core.errors import BadRequest
-from agentserver.core.serializers import Object, Options, Text, validated
+from agentserver.core.serializers import Items, Object, Options, Text, validated
 
 TOOLS_KEY = "registry_tools"
 
@@ -22,7 +22,7 @@ REMOTE_RESUME_KEYS = ("__pregel_resuming", "__pregel_resume_map")
 
 
 class _KnownKeys(Options):
-    tags = serializers.ListField(child=Text(allow_blank=True), required=False)
+    tags = Items(child=Text(allow_blank=True), required=False)
     recursion_limit = serializers.IntegerField(min_value=1, max_value=2**31, required=False)
     max_concurrency = serializers.IntegerField(min_value=1, max_value=2**31, required=False)
     run_name = Text(required=False, allow_blank=True)

@@ -13,6 +13,8 @@ from rest_framework.fields import empty
 
 from agentserver.core.encoding import Json, storable
 
+MOST_ITEMS = 1000
+
 
 class Options(serializers.Serializer):
     """A request body or query. Unknown fields are ignored, and null means "not given"."""
@@ -63,7 +65,35 @@ class Object(Anything):
         return data
 
 
-class Names(serializers.ListField):
+class Items(serializers.ListField):
+    """A list that is refused quickly: by its length first, and then at its first bad item."""
+
+    def __init__(self, *, max_length: int = MOST_ITEMS, **options: Any) -> None:
+        super().__init__(max_length=max_length, **options)
+
+    def run_child_validation(self, data: Any) -> list[Any]:
+        if self.max_length and len(data) > self.max_length:
+            self.fail("max_length", max_length=self.max_length)
+        return [_checked(self.child, index, item) for index, item in enumerate(data)]
+
+
+class Entries(serializers.DictField):
+    """An object with keys of the client's choosing, refused as quickly as `Items`."""
+
+    def run_child_validation(self, data: Any) -> Json:
+        if len(data) > MOST_ITEMS:
+            raise serializers.ValidationError(f"Must have at most {MOST_ITEMS} keys.")
+        return {key: _checked(self.child, key, item) for key, item in data.items()}
+
+
+def _checked(field: serializers.Field, key: Any, item: Any) -> Any:
+    try:
+        return field.run_validation(item)
+    except serializers.ValidationError as error:
+        raise serializers.ValidationError({key: error.detail}) from None
+
+
+class Names(Items):
     """One name or several. A query may repeat the parameter, or use commas or a JSON list."""
 
     def __init__(self, choices: Sequence[str] | None = None, **options: Any) -> None:

@@ -4,20 +4,18 @@ from django.conf import settings
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from agentserver.core.serializers import Anything, Object, Options, Paging, Text
+from agentserver.core.serializers import Anything, Items, Object, Options, Paging, Text
 from agentserver.store.config import LONGEST_TTL_MINUTES
 
 MOST_LABELS = 100
 MOST_FIELDS = 100
 
 
-class Labels(serializers.ListField):
+class Labels(Items):
     def __init__(self, **options: Any) -> None:
-        super().__init__(child=Text(), **options)
+        super().__init__(child=Text(), max_length=MOST_LABELS, **options)
 
     def to_internal_value(self, data: Any) -> Any:
-        if isinstance(data, list) and len(data) > MOST_LABELS:
-            self.fail("max_length", max_length=MOST_LABELS)
         return tuple(super().to_internal_value(data))
 
 

@@ -5,14 +5,14 @@ from django.core.validators import RegexValidator
 from rest_framework import serializers
 
 from agentserver.core.encoding import Json
-from agentserver.core.serializers import Anything, Object, Options, Text
+from agentserver.core.serializers import Anything, Items, Object, Options, Text
 from runs.feedback.models import Feedback
 
 _MOST_KEYS = 20
 _KEY = RegexValidator(r"\A[\w .:-]{1,64}\Z", "Must be 1 to 64 letters, digits, spaces or _ . : -")
 
 
-class FeedbackKeys(serializers.ListField):
+class FeedbackKeys(Items):
     def __init__(self, **options: Any) -> None:
         super().__init__(child=Text(validators=[_KEY]), **options)
 

@@ -39,6 +39,29 @@ def test_a_mistyped_run_option_is_named(http, thread_id, field, value):
     assert http.get(f"/threads/{thread_id}/runs").json() == []
 
 
+@pytest.mark.parametrize(
+    ("path", "body", "detail"),
+    [
+        ("/threads/search", {"ids": [0] * 1001}, "ids: Ensure this field has no more than 1000"),
+        ("/threads/search", {"ids": [0] * 1000}, "ids.0: Must be a valid UUID."),
+        ("/threads", {"supersteps": [{"updates": [0] * 40}] * 40}, "supersteps: At most 1000"),
+        ("/runs", {**RUN, "config": {"tags": [0] * 1001}}, "config.tags: Ensure this field has no"),
+        ("/runs", {**RUN, "stream_mode": [0] * 1001}, "stream_mode: Ensure this field has no"),
+        (
+            "/runs",
+            {**RUN, "checkpoint": {"checkpoint_map": dict.fromkeys(range(1001), 0)}},
+            "checkpoint.checkpoint_map: Must have at most 1000 keys.",
+        ),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_long_list_is_refused_without_checking_each_item(http, path, body, detail):
+    response = http.post(path, json=body)
+    assert response.status_code == 422
+    (problem,) = response.json()["detail"].split("; ")
+    assert problem.startswith(detail)
+
+
 @pytest.mark.parametrize("text", [b'"\\ud800"', b"NaN", b"-Infinity", b"1e999", b'"\xc3("'])
 def test_what_json_does_not_allow_is_422(http, text):
     response = http.post(

@@ -3,7 +3,7 @@ from rest_framework import serializers
 
 from agentserver.console.tools.models import Kind
 from agentserver.core.encoding import Json, dumps
-from agentserver.core.serializers import Object, Options, Text
+from agentserver.core.serializers import Items, Object, Options, Text
 
 MOST_SCHEMA_BYTES = 64 * 1024
 
@@ -12,7 +12,7 @@ class Content(Options):
     description = Text(max_length=4000)
     schema = Object()
     kind = serializers.ChoiceField(Kind.values)
-    scopes = serializers.ListField(child=Text(max_length=200), max_length=50)
+    scopes = Items(child=Text(max_length=200), max_length=50)
 
     def validate_schema(self, schema: Json) -> Json:
         if schema.get("type") != "object":

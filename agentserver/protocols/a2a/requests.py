@@ -5,7 +5,7 @@ from typing import Any
 from rest_framework import serializers
 
 from agentserver.core.encoding import Json, dumps
-from agentserver.core.serializers import Id, Object, Options, Text
+from agentserver.core.serializers import Id, Items, Object, Options, Text
 
 MESSAGE_ID = "a2a_message_id"
 """In a message's `response_metadata`. As its own id, a reused one would overwrite an old turn."""
@@ -30,7 +30,7 @@ class _Part(Object):
 class _Message(Options):
     messageId = Text()
     role = serializers.ChoiceField(["user", "ROLE_USER"])
-    parts = serializers.ListField(child=_Part(), min_length=1)
+    parts = Items(child=_Part(), min_length=1)
     contextId = Id(required=False)
     taskId = Text(required=False, allow_blank=True)
 

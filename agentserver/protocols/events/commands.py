@@ -12,7 +12,7 @@ from agentserver.core.auth import Caller
 from agentserver.core.encoding import Json
 from agentserver.core.errors import Invalid
 from agentserver.core.events.entries import UNKNOWN_NUMBER, EventId
-from agentserver.core.serializers import Anything, Options, Text, validated
+from agentserver.core.serializers import Anything, Items, Options, Text, validated
 from agentserver.protocols import interrupts
 from agentserver.protocols.events import driver, inspection, wire
 from agentserver.protocols.events.errors import Refusal
@@ -36,7 +36,7 @@ class _Answer(Options):
 
 
 class _Answers(Options):
-    responses = serializers.ListField(child=_Answer(), min_length=1)
+    responses = Items(child=_Answer(), min_length=1)
 
 
 @dataclass(frozen=True)

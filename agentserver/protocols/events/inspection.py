@@ -11,7 +11,7 @@ from agentserver.core.auth import Caller
 from agentserver.core.encoding import Json, loads
 from agentserver.core.events import reader
 from agentserver.core.events.entries import EventId
-from agentserver.core.serializers import Id, Options, Text, validated
+from agentserver.core.serializers import Id, Items, Options, Text, validated
 from agentserver.protocols.events import feed, wire
 from agentserver.protocols.events.errors import Refusal
 from agentserver.protocols.events.wire import Namespace
@@ -25,8 +25,8 @@ class _TreeQuery(Options):
 
 
 class _StateQuery(Options):
-    namespace = serializers.ListField(child=Text(), default=list)
-    keys = serializers.ListField(child=Text(), required=False)
+    namespace = Items(child=Text(), default=list)
+    keys = Items(child=Text(), required=False)
     limit = serializers.IntegerField(min_value=1, max_value=settings.MAX_PAGE_SIZE, default=10)
     before = Id(required=False)
 

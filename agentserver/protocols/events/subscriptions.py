@@ -5,7 +5,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from agentserver.core.serializers import Options, Text, validated
+from agentserver.core.serializers import Items, Options, Text, validated
 from agentserver.protocols.events.wire import Namespace, Numbered, Topic
 
 CHANNELS = (
@@ -16,10 +16,8 @@ _MOST_FILTERS = 1000
 
 
 class EventFilter(Options):
-    channels = serializers.ListField(child=Text(), min_length=1, max_length=_MOST_FILTERS)
-    namespaces = serializers.ListField(
-        child=serializers.ListField(child=Text()), default=list, max_length=_MOST_FILTERS
-    )
+    channels = Items(child=Text(), min_length=1, max_length=_MOST_FILTERS)
+    namespaces = Items(child=Items(child=Text()), default=list, max_length=_MOST_FILTERS)
     depth = serializers.IntegerField(min_value=0, required=False)
     since = serializers.IntegerField(min_value=0, max_value=2**53, required=False)
 
