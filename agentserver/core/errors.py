@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from django.conf import settings
+from django.core.exceptions import TooManyFieldsSent
 from django.db import InterfaceError, InternalError, OperationalError
 from django.http import Http404, HttpResponse
 from langgraph_sdk import Auth
@@ -82,6 +84,8 @@ def explained(error: Exception) -> tuple[int, str, dict[str, str]]:
             return error.status_code, str(error.detail), {}
         case Auth.exceptions.HTTPException() | HTTPException():
             return error.status_code, error.detail, dict(error.headers or {})
+        case TooManyFieldsSent():
+            return 422, f"query: At most {settings.DATA_UPLOAD_MAX_NUMBER_FIELDS} parameters.", {}
         case Http404():
             return 404, "Not found", {}
     if isinstance(error, DATABASE_FAULTS):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from daphne.endpoints import build_endpoint_description_strings
@@ -14,7 +15,7 @@ from starlette.types import ASGIApp
 from twisted.internet import defer
 
 from agentserver.core.env import ConfigError
-from agentserver.core.errors import error_response
+from agentserver.core.errors import BadRequest, error_response
 from agentserver.serving import extensions
 from agentserver.serving.consumers import too_large
 from agentserver.serving.process import held, serving
@@ -122,11 +123,22 @@ class _Request(WebRequest):
         """Answer now, and discard the rest: closing would reset a client that is still sending."""
         if not self.refused:
             self.refused = True
-            body = error_response(too_large()).content
-            self.channel.transport.write(
-                b"HTTP/1.1 413 Content Too Large\r\nContent-Type: application/json\r\n"
-                b"Connection: close\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
-            )
+            _write_refusal(self.channel, b"413 Content Too Large", too_large())
+
+
+def _refuse_long_line(channel: Any, line: bytes) -> None:
+    """Twisted would hang up without a word."""
+    error = BadRequest(f"The URL or a header is longer than {channel.MAX_LENGTH} bytes.")
+    _write_refusal(channel, b"400 Bad Request", error)
+    channel.transport.loseConnection()
+
+
+def _write_refusal(channel: Any, status: bytes, error: Exception) -> None:
+    body = error_response(error).content
+    channel.transport.write(
+        b"HTTP/1.1 %s\r\nContent-Type: application/json\r\n"
+        b"Connection: close\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body)
+    )
 
 
 class _Server(Server):
@@ -139,6 +151,7 @@ class _Server(Server):
         def build_with_our_requests(address: Any) -> Any:
             protocol = build(address)
             protocol.requestFactory = _Request
+            protocol._channel.lineLengthExceeded = partial(_refuse_long_line, protocol._channel)
             return protocol
 
         self.http_factory.buildProtocol = build_with_our_requests

@@ -62,6 +62,19 @@ def test_a_long_list_is_refused_without_checking_each_item(http, path, body, det
     assert problem.startswith(detail)
 
 
+@pytest.mark.parametrize(
+    ("query", "status", "detail"),
+    [
+        ("a=1&" * 1001, 422, "query: At most 1000 parameters."),
+        ("a" * 17_000, 400, "The URL or a header is longer than 16384 bytes."),
+    ],
+    ids=["many", "long"],
+)
+def test_an_outsized_query_is_explained(http, thread_id, query, status, detail):
+    response = http.get(f"/threads/{thread_id}/state?{query}")
+    assert (response.status_code, response.json()) == (status, {"detail": detail})
+
+
 @pytest.mark.parametrize("text", [b'"\\ud800"', b"NaN", b"-Infinity", b"1e999", b'"\xc3("'])
 def test_what_json_does_not_allow_is_422(http, text):
     response = http.post(
