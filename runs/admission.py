@@ -1,5 +1,6 @@
 """The one way to start a run, for REST, crons, the other protocols and the admin alike."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -171,7 +172,7 @@ def _join_queue(changes: Changes, thread: Thread, run: Run, options: Json, reaso
     run.config = run.kwargs.pop("config", run.config)
     run.created_at = run.updated_at = thread.now
     run.due_at = thread.now + timedelta(seconds=options["after_seconds"])
-    run.thread = thread
+    run.thread, run.unseen_until = thread, time.monotonic()
     if not thread.metadata.items() >= _names(run).items():
         changes.update(thread, metadata={**thread.metadata, **_names(run)})
     lifecycle.enqueue(changes, thread, run, reason)

@@ -11,17 +11,20 @@ from agentserver.core.events.entries import UNKNOWN_NUMBER, EventId
 from agentserver.core.rows import Columns
 from runs.models import Run
 
+MOST_AT_ONCE = 32
+
 _RUN = Columns(Run)
 
 # Locking threads, not runs, keeps a thread's second run from starting before its first.
 # IS NOT DISTINCT FROM keeps the planner on the primary key, whatever it believes of the queue.
+# The limit is a literal: as a parameter it would have the statement planned anew at each use.
 _CLAIM = f"""
     WITH free AS (
         SELECT thread_id, next_run_id, log_epoch, log_number, log_closing, checkpoint_id,
             resting_status,
             GREATEST(log_epoch + 1, (extract(epoch FROM now()) * 1000)::bigint) AS epoch
         FROM threads_thread WHERE ready_at <= now()
-        ORDER BY ready_at LIMIT %(slots)s FOR NO KEY UPDATE SKIP LOCKED
+        ORDER BY ready_at LIMIT {{slots}} FOR NO KEY UPDATE SKIP LOCKED
     ), started AS (
         UPDATE runs_run run SET status = 'running', attempt = attempt + 1, worker = %(worker)s,
             updated_at = now(), started_at = COALESCE(started_at, GREATEST(now(), created_at)),
@@ -79,6 +82,6 @@ def claim(worker: str, slots: int) -> list[Claim]:
             status,
         )
         for epoch, last_epoch, last_number, closing, head, status, *run in db.execute(
-            _CLAIM, {"worker": worker, "slots": slots, **limits}
+            _CLAIM.format(slots=slots), {"worker": worker, **limits}
         )
     ]

@@ -29,6 +29,10 @@ from threads.snapshots import Summary
 GONE = {"error": "RunDeleted", "message": "The run was rolled back or deleted."}
 
 _LOCKED = Columns(Run, defer=["kwargs", "private", "metadata", "before_command"])
+_LOCK_AFTER_ITS_THREAD = f"""
+    SELECT {_LOCKED.sql} FROM runs_run
+    WHERE run_id = %(run)s AND thread_id IS NOT DISTINCT FROM thread.thread_id FOR NO KEY UPDATE
+"""
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,8 @@ def enqueue(changes: Changes, thread: Thread, run: Run, reason: Reason) -> None:
 def finish(run: Run, outcome: Outcome) -> bool:
     """End a worker's attempt, unless it has lost the run. Tells whether the thread has more."""
     with atomic_changes() as changes:
-        thread = access.try_lock(run.thread_id, brief=True)
-        current = lock_run(run.pk)
+        thread, row = access.try_lock_with(run.thread_id, _LOCK_AFTER_ITS_THREAD, {"run": run.pk})
+        current = _LOCKED.instance(row) if any(row) else None
         if not thread:
             writer.forget(run.thread_id)
         if not (thread and current and _is_attempt(current, run.attempt)):

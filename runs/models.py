@@ -91,6 +91,9 @@ class Run(models.Model):
     first_epoch = models.BigIntegerField(null=True)
     log_closing = JsonField(null=True)
 
+    unseen_until: float | None = None
+    """On the instance that admission made: a `time.monotonic()` at which no worker knew of it."""
+
     class Meta:
         indexes = [
             models.Index(fields=["thread", "created_at"], name="run_of_thread"),

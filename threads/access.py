@@ -1,11 +1,14 @@
 """The one gate to threads, and the thread lock."""
 
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 from django.conf import settings
 from django.db.models import Q, QuerySet
 
+from agentserver.core import db
 from agentserver.core.auth import Caller
 from agentserver.core.encoding import Json
 from agentserver.core.errors import NotFound
@@ -18,7 +21,12 @@ _WHOLE = Columns(Thread)
 _BY_ID = "WHERE thread_id = %(id)s"
 
 # A frozen process must not hold the lock for good, so PostgreSQL ends its session.
-_HOLD_LIMIT = "set_config('idle_in_transaction_session_timeout', %(hold)s, true)"
+_LOCK = f"""
+    SELECT {_LIGHT.sql}, clock_timestamp(),
+        set_config('idle_in_transaction_session_timeout', %(hold)s, true)
+    FROM threads_thread {_BY_ID} FOR NO KEY UPDATE
+"""
+_LOCK_EXTRAS = ("now", "hold_limit")
 _USER_CODE_SECONDS = 30
 
 
@@ -55,15 +63,32 @@ def lock(thread_id: UUID, among: Q | None = None, *, brief: bool = False) -> Thr
 
 
 def try_lock(thread_id: UUID, *, brief: bool = False, wait: bool = True) -> Thread | None:
+    found = db.execute(_LOCK if wait else f"{_LOCK} SKIP LOCKED", _lock_values(thread_id, brief))
+    return _locked(found[0]) if found else None
+
+
+def try_lock_with(
+    thread_id: UUID, second: str, parameters: Json
+) -> tuple[Thread | None, Sequence[Any]]:
+    """A brief lock, and in the same statement the row of a second query, or else nulls.
+
+    That query must refer to `thread.thread_id`, which makes it come second.
+    """
+    statement = f"SELECT * FROM ({_LOCK}) thread LEFT JOIN LATERAL ({second}) second ON true"
+    for row in db.execute(statement, {**parameters, **_lock_values(thread_id, brief=True)}):
+        width = len(_LIGHT) + len(_LOCK_EXTRAS)
+        return _locked(row[:width]), row[width:]
+    return None, ()
+
+
+def _lock_values(thread_id: UUID, brief: bool) -> Json:
     hold = settings.LEASE_SECONDS + (0 if brief else _USER_CODE_SECONDS)
-    thread = _LIGHT.one(
-        f"{_BY_ID} FOR NO KEY UPDATE {'' if wait else 'SKIP LOCKED'}",
-        {"id": thread_id, "hold": str(int(hold * 1000))},
-        now="clock_timestamp()",
-        hold_limit=_HOLD_LIMIT,
-    )
-    if thread:
-        thread.now = max(thread.now, thread.updated_at + timedelta(microseconds=1))
+    return {"id": thread_id, "hold": str(int(hold * 1000))}
+
+
+def _locked(row: Sequence[Any]) -> Thread:
+    thread = _LIGHT.instance(row, _LOCK_EXTRAS)
+    thread.now = max(thread.now, thread.updated_at + timedelta(microseconds=1))
     return thread
 
 

@@ -12,9 +12,9 @@ import select
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 import psycopg
@@ -23,7 +23,8 @@ from django.db import connection, connections
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
-from agentserver.core.errors import DATABASE_FAULTS
+from agentserver.core.errors import DATABASE_FAULTS, count_database_fault
+from agentserver.core.pool import Pool
 from agentserver.core.telemetry import metrics
 
 P = ParamSpec("P")
@@ -37,7 +38,7 @@ class _ThreadRole(threading.local):
 
 
 _role = _ThreadRole()
-_busy: set[int] = set()
+_pool = Pool(settings.POSTGRES_POOL_SIZE, "database")
 
 
 class Loan:
@@ -132,41 +133,31 @@ def drop_dead_connection() -> None:
         wrapper.close()
 
 
-@cache
-def pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(settings.POSTGRES_POOL_SIZE, "database", _join_pool)
-
-
-def _join_pool() -> None:
-    _role.uses_database = True
-
-
 def submit(work: Callable[[], T]) -> Future[T]:
     """Start database work without waiting for it."""
     in_context = partial(contextvars.copy_context().run, work)
     loan = current_loan.get()
     if lent := loan and loan.offer(in_context):
         return lent
-    if len(_busy) >= settings.POSTGRES_POOL_SIZE:
+    future: Future[T] = Future()
+    if not _pool.put(partial(_fulfil, future, partial(_on_live_connection, in_context))):
         metrics.pool_queued.add()
-    return pool().submit(_on_live_connection, in_context)
+    return future
 
 
 def usage() -> tuple[int, int]:
     """How many of the pool's threads exist, and how many are at work."""
-    return len(pool()._threads), len(_busy)
+    return _pool.threads, _pool.busy
 
 
 def _on_live_connection(work: Callable[[], T]) -> T:
-    _busy.add(thread := threading.get_ident())
+    _role.uses_database = True
     try:
         drop_dead_connection()
         return work()
-    except DATABASE_FAULTS:
-        metrics.pool_errors.add()
+    except DATABASE_FAULTS as error:
+        count_database_fault(error)
         raise
-    finally:
-        _busy.discard(thread)
 
 
 def _fulfil(future: Future[T], work: Callable[[], T]) -> None:

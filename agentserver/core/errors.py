@@ -68,6 +68,13 @@ def blaming_the_graph() -> Iterator[None]:
         raise BadRequest(f"{type(error).__name__}: {error}") from error
 
 
+def count_database_fault(error: Exception) -> None:
+    """Once, though it may pass through a pool thread and then become a response."""
+    if not vars(error).get("counted"):
+        vars(error)["counted"] = True
+        metrics.pool_errors.add()
+
+
 def error_response(error: Exception, context: Any = None) -> HttpResponse:
     status, detail, headers = explained(error)
     return HttpResponse(dumps({"detail": detail}), "application/json", status, headers=headers)
@@ -89,7 +96,7 @@ def explained(error: Exception) -> tuple[int, str, dict[str, str]]:
         case Http404():
             return 404, "Not found", {}
     if isinstance(error, DATABASE_FAULTS):
-        metrics.pool_errors.add()
+        count_database_fault(error)
         logger.warning("The database is unavailable: %s", error)
         return 503, "The database is unavailable. Try again shortly.", {"Retry-After": "1"}
     logger.error("A request failed", exc_info=error)

@@ -27,6 +27,9 @@ class Columns(Generic[M]):
         self._names = [field.attname for field in self._fields]
         self.sql = ", ".join(f'{model._meta.db_table}."{field.column}"' for field in self._fields)
 
+    def __len__(self) -> int:
+        return len(self._fields)
+
     def instance(self, row: Sequence[Any], extras: Sequence[str] = ()) -> M:
         """`extras` names the attributes that take the columns after the model's own."""
         values = [

@@ -85,6 +85,7 @@ class _Request(WebRequest):
 
     def gotLength(self, length: int | None) -> None:
         super().gotLength(length)
+        self._parsePOSTFormSubmission = False  # Twisted would parse a form that nothing reads.
         # Small writes, such as one token, must not wait for an acknowledgement.
         self.channel.transport.setTcpNoDelay(True)
         if (length or 0) > settings.MAX_BODY_BYTES:

@@ -73,7 +73,7 @@ class Attempt:
 
     async def keep_pace(self) -> None:
         if self.log.unflushed_bytes > _MOST_UNFLUSHED_BYTES:
-            await asyncio.wrap_future(self.log.flush())
+            await self.log.sent()
 
     async def make(self) -> bool:
         """Tells whether the thread has more runs waiting."""
@@ -93,7 +93,7 @@ class Attempt:
         if outcome.summary is None:
             outcome = replace(outcome, summary=await aftermath.summary(self.run, self.run.user))
         self._settling = True
-        await asyncio.wrap_future(self.log.flush())
+        await self.log.sent()
         return await db.run(self._settle, replace(outcome, last_event=last_event))
 
     def _settle(self, outcome: Outcome) -> bool:

@@ -24,6 +24,8 @@ from threads.snapshots import Summary
 if TYPE_CHECKING:
     from runs.execution.attempt import Attempt
 
+_MODES_WITH_CHECKPOINT_IDS = {"checkpoints", "debug"}
+
 registry: dict[str, type["Driver"]] = {}
 """By the name that `Origin.driver` gives. Runs store that name, so it must never change."""
 
@@ -40,13 +42,14 @@ class Driver:
     async def execute(self) -> Summary:
         await clock.wait_until_after(self.attempt.claim.head_checkpoint_id)
         config = self.config()
+        saver = checkpoints.for_run(self.attempt.fence, self._gathering())
         opened = graphs.opened(
             self.run.graph_id,
             config,
             "threads.create_run",
             user=self.run.user,
             context=self.kwargs["context"],
-            checkpointer=checkpoints.for_run(self.attempt.fence),
+            checkpointer=saver,
         )
         async with opened as graph:
             head = resumption.at_head(config)
@@ -58,6 +61,8 @@ class Driver:
                 # The parent is the client's graph: RemoteGraph raises this again there.
                 summary = None
                 self.attempt.emit("command", replace(handoff.args[0], graph=Command.PARENT))
+            finally:
+                await checkpoints.flush(saver)
             return summary or Summary.of(await graph.aget_state(head))
 
     def config(self) -> Any:
@@ -110,6 +115,14 @@ class Driver:
                 take(part)
                 await self.attempt.keep_pace()
         return translator.final_state(graph)
+
+    def tells_checkpoint_ids(self) -> bool:
+        return not _MODES_WITH_CHECKPOINT_IDS.isdisjoint(self.kwargs["stream_mode"])
+
+    def _gathering(self) -> str | None:
+        """Not for a client that is told checkpoint ids, which it may use at once."""
+        behind = self.kwargs["durability"] == "async" and not self.tells_checkpoint_ids()
+        return str(self.run.thread_id) if behind else None
 
     def _tracing(self) -> AbstractContextManager[Any]:
         wanted = self.kwargs["langsmith_tracer"]

@@ -76,7 +76,7 @@ class Worker:
     async def _claim_until_stopped(self) -> None:
         while self._claiming:
             self._woken.clear()
-            free = self.slots - len(self._tasks)
+            free = min(self.slots - len(self._tasks), claiming.MOST_AT_ONCE)
             claimed = (await _surviving(self._claim, free) or []) if free else []
             for attempt in claimed:
                 self._tasks[attempt] = asyncio.create_task(self._occupy_a_slot(attempt))

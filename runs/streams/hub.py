@@ -61,7 +61,8 @@ class Watch:
 class _Hub:
     def __init__(self) -> None:
         self.watches: dict[bytes, set[Watch]] = {}
-        self._confirmed: set[bytes] = set()
+        self._last_news: dict[bytes, float] = {}
+        """For each confirmed subscription, when that was or when it last brought a message."""
         self._connection: Any = None
         self._heard_at = 0.0
         # An empty context, so that these outlive the request that happened to start them.
@@ -70,12 +71,12 @@ class _Hub:
             for work in (self._listen_forever(), self._check_forever())
         ]
 
-    async def add(self, channel: bytes, watch: Watch) -> None:
+    async def add(self, channel: bytes, watch: Watch, since: float | None) -> None:
         is_new = channel not in self.watches
         self.watches.setdefault(channel, set()).add(watch)
         if is_new:
             await asyncio.shield(self._send("SUBSCRIBE", channel))
-        elif channel in self._confirmed:
+        elif channel in self._last_news and (since is None or self._last_news[channel] >= since):
             watch.wake()
 
     async def _send(self, *command: Any) -> None:
@@ -95,7 +96,7 @@ class _Hub:
                     logger.warning("Lost Redis, so streams ask PostgreSQL for now: %s", error)
             finally:
                 self._connection = None
-                self._confirmed.clear()
+                self._last_news.clear()
                 await connection.disconnect(nowait=True)
             await asyncio.sleep(0.1)
 
@@ -106,11 +107,13 @@ class _Hub:
             kind, channel, *rest = await connection.read_response()
             self._heard_at = time.monotonic()
             if kind == b"message":
+                if channel in self._last_news:
+                    self._last_news[channel] = self._heard_at
                 for watch in self.watches.get(channel, ()):
                     watch.hear(rest[0])
             elif kind == b"subscribe" and channel in self.watches:
                 # Anything before this moment was not announced to us.
-                self._confirmed.add(channel)
+                self._last_news[channel] = self._heard_at
                 for watch in self.watches[channel]:
                     watch.wake()
 
@@ -136,7 +139,7 @@ class _Hub:
         if unwatched := [channel for channel, watches in self.watches.items() if not watches]:
             for channel in unwatched:
                 del self.watches[channel]
-                self._confirmed.discard(channel)
+                self._last_news.pop(channel, None)
             await self._send("UNSUBSCRIBE", *unwatched)
         await self._send("PING")
 
@@ -157,13 +160,16 @@ def _hub() -> _Hub:
 
 @asynccontextmanager
 async def watching(
-    thread_id: object, run_id: object = None, *, end_only: bool = False
+    thread_id: object, run_id: object = None, *, end_only: bool = False, since: float | None = None
 ) -> AsyncIterator[Watch]:
-    """The first wake-up comes once nothing more can be missed."""
+    """The first wake-up comes once nothing more can be missed.
+
+    It is left out if nothing has happened `since` that `time.monotonic()`.
+    """
     channel = stream_key(thread_id).encode()
     watch = Watch(str(thread_id), str(run_id) if run_id else None, end_only)
     try:
-        await _hub().add(channel, watch)
+        await _hub().add(channel, watch, since)
         yield watch
     finally:
         _hub().watches[channel].discard(watch)

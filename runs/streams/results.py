@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -20,6 +21,14 @@ from threads.models import Thread
 NO_ANSWER: Any = object()
 
 _PROGRESS = Columns(Run, only=["thread", "status", "error", "checkpoint_id", "log_closing"])
+_ENDED_ON = Columns(Thread, only=["checkpoint_id", "interrupts", *values.FIELDS])
+_PROGRESS_AND_VALUES = f"""
+    SELECT {_PROGRESS.sql}, ended.* FROM runs_run LEFT JOIN LATERAL (
+        SELECT {_ENDED_ON.sql}, {values.PAGES_SQL} FROM threads_thread
+        WHERE thread_id = runs_run.thread_id AND runs_run.status NOT IN ('pending', 'running')
+        OFFSET 0
+    ) ended ON true WHERE run_id = %(id)s
+"""
 
 
 def progress(run_id: object) -> Run | None:
@@ -44,19 +53,36 @@ async def when_over(
         run = progress(run_id)
         return read(run) if run is None or run.finished else NO_ANSWER
 
-    async with watching(thread_id, run_id, end_only=True) as watch:
-        while True:
-            await watch.woken()
-            if (answer := await look_up(watch, read_if_over)) is not NO_ANSWER:
-                return answer
+    return await _first_answer(thread_id, run_id, read_if_over)
 
 
 def body(run: Run, user: User | None) -> AsyncGenerator[bytes, None]:
-    return _body(run.thread_id, run.pk, user)
+    return _body(run.thread_id, run.pk, user, run.unseen_until)
 
 
-async def _body(thread_id: UUID, run_id: UUID, user: User | None) -> AsyncGenerator[bytes, None]:
-    yield await when_over(thread_id, run_id, lambda run: dumps(output(run, user)))
+async def _body(
+    thread_id: UUID, run_id: UUID, user: User | None, since: float | None
+) -> AsyncGenerator[bytes, None]:
+    yield await _first_answer(thread_id, run_id, partial(_output_if_over, run_id, user), since)
+
+
+def _output_if_over(run_id: UUID, user: User | None) -> Any:
+    for row in db.execute(_PROGRESS_AND_VALUES, {"id": run_id}):
+        run, of_thread = _PROGRESS.instance(row[: len(_PROGRESS)]), row[len(_PROGRESS) :]
+        if not run.finished:
+            return NO_ANSWER
+        return dumps(output(run, user, _ENDED_ON.instance(of_thread, ["pages"])))
+    return dumps(output(None, user))
+
+
+async def _first_answer(
+    thread_id: UUID, run_id: UUID, read: Callable[[], Any], since: float | None = None
+) -> Any:
+    async with watching(thread_id, run_id, end_only=True, since=since) as watch:
+        while True:
+            await watch.woken()
+            if (answer := await look_up(watch, read)) is not NO_ANSWER:
+                return answer
 
 
 async def once_stopped(thread_id: UUID, run_id: UUID) -> AsyncGenerator[bytes, None]:
@@ -70,12 +96,12 @@ async def once_stopped(thread_id: UUID, run_id: UUID) -> AsyncGenerator[bytes, N
     yield b"null"
 
 
-def output(run: Run | None, user: User | None) -> Any:
+def output(run: Run | None, user: User | None, thread: Thread | None = None) -> Any:
     """A finished run's final values with `__interrupt__`, or its `__error__`."""
     if run is None or run.error:
         return {"__error__": run.error if run else lifecycle.GONE}
     try:
-        thread = access.find(run.thread_id, whole=True, discarded=True)
+        thread = thread or access.find(run.thread_id, whole=True, discarded=True)
     except NotFound:
         return output(None, user)
     final, interrupts = _as_it_ended(thread, run, user) or (

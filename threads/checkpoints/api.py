@@ -20,6 +20,7 @@ __all__ = [
     "LeaseLost",
     "copy_thread",
     "delete_threads",
+    "flush",
     "for_run",
     "keep_latest",
     "require",
@@ -29,10 +30,16 @@ __all__ = [
 ]
 
 
-def for_run(fence: Fence) -> BaseCheckpointSaver:
+def for_run(fence: Fence, gathering: str | None = None) -> BaseCheckpointSaver:
+    """`gathering` is as `RunSaver` describes it, and calls for `flush`."""
     if external := _external():
         return external.fenced(fence)
-    return RunSaver(fence, backends.checkpointer().serde)
+    return RunSaver(fence, backends.checkpointer().serde, gathering)
+
+
+async def flush(saver: BaseCheckpointSaver) -> None:
+    if isinstance(saver, RunSaver):
+        await saver.flush()
 
 
 def require(capability: Literal["rollback", "prune"]) -> None:

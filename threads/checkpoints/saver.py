@@ -1,8 +1,8 @@
 """The built-in checkpointer, as LangGraph sees it."""
 
-import secrets
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import Any
+import random
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
@@ -24,19 +24,23 @@ from threads.checkpoints.metadata import without_secrets
 from threads.checkpoints.reading import Address
 from threads.checkpoints.writing import Change, NewCheckpoint, NewWrites
 
+T = TypeVar("T")
+# Not `secrets`, whose system call lets another thread take over, nor the seedable global one.
+_suffixes = random.Random()
+
 
 class Saver(BaseCheckpointSaver[str]):
     """Unfenced, and remembers nothing. Every method is safe on any thread, a loop's included."""
 
     def get_next_version(self, current: str | int | None, channel: None) -> str:
         count = int(str(current or 0).partition(".")[0])
-        return f"{count + 1:010}.{secrets.token_hex(4)}"  # The suffix tells forks apart.
+        return f"{count + 1:010}.{_suffixes.getrandbits(32):08x}"  # The suffix tells forks apart.
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return db.call(self._get, Address.of(config))
+        return self._call(self._get, Address.of(config))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await db.run(self._get, Address.of(config))
+        return await self._run(self._get, Address.of(config))
 
     def list(
         self,
@@ -46,7 +50,7 @@ class Saver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        for stored in db.call(self._list, config, filter, before, limit):
+        for stored in self._call(self._list, config, filter, before, limit):
             yield stored.decoded(self.serde)
 
     async def alist(
@@ -57,21 +61,21 @@ class Saver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        for found in await db.run(
-            tuple, self.list(config, filter=filter, before=before, limit=limit)
-        ):
+        def decoded() -> Sequence[CheckpointTuple]:
+            return [each.decoded(self.serde) for each in self._list(config, filter, before, limit)]
+
+        for found in await self._run(decoded):
             yield found
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        found = db.call(self._read, reading.histories, Address.of(config), channels)
-        return {channel: history.decoded(self.serde) for channel, history in found.items()}
+        return self._call(self._histories, Address.of(config), channels)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await db.run(self.get_delta_channel_history, config=config, channels=channels)
+        return await self._run(self._histories, Address.of(config), channels)
 
     def put(
         self,
@@ -142,6 +146,12 @@ class Saver(BaseCheckpointSaver[str]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await db.run(self.prune, thread_ids, strategy=strategy)
 
+    def _call(self, work: Callable[..., T], *arguments: Any) -> T:
+        return db.call(work, *arguments)
+
+    async def _run(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await db.run(work, *arguments)
+
     def _read(self, query: Any, *arguments: Any) -> Any:
         return query(*arguments)
 
@@ -165,6 +175,12 @@ class Saver(BaseCheckpointSaver[str]):
             self._remember(stored)
             return stored.decoded(self.serde)
         return None
+
+    def _histories(
+        self, address: Address, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        found = self._read(reading.histories, address, channels)
+        return {channel: history.decoded(self.serde) for channel, history in found.items()}
 
     def _list(
         self,

@@ -1,5 +1,6 @@
 """Appending. One thread a process sends all that has gathered, for every run, in one write."""
 
+import asyncio
 import hashlib
 import logging
 import queue
@@ -34,8 +35,8 @@ class AttemptLog:
         self.unflushed_bytes = 0
         self._count = 0
         self._closed = False
-        # These two belong to the writer's thread.
-        self._after, self._opens = after, opens
+        # Only the writer's thread changes these.
+        self._after, self._opens, self._sent = after, opens, 0
 
     def emit(self, name: bytes, data: bytes) -> None:
         if not self._closed:
@@ -43,9 +44,11 @@ class AttemptLog:
             self.unflushed_bytes += len(data)
             _writer().jobs.put((self, name, data))
 
-    def flush(self) -> Future[None]:
+    async def sent(self) -> None:
+        """Wait until all its events are in Redis, or have been given up."""
         self.unflushed_bytes = 0
-        return flush()
+        if self._sent < self._count:
+            await asyncio.wrap_future(flush())
 
     def close(self) -> EventId:
         """Take no more events, and give the id of the last."""
@@ -120,6 +123,8 @@ class _Writer:
             for job in jobs:
                 if isinstance(job, Future):
                     job.set_result(None)
+                elif isinstance(job[0], AttemptLog):
+                    job[0]._sent += 1
 
     def _send(self, commands: list[Command]) -> None:
         """Rides out a dropped connection. In a longer outage, readers see a gap and runs go on."""

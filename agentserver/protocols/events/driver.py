@@ -43,6 +43,9 @@ class EventDriver(drivers.Driver):
         finally:
             translator.flush()
 
+    def tells_checkpoint_ids(self) -> bool:
+        return True
+
     def log(self, topic: Topic, data: Any, **more: Any) -> None:
         self.attempt.log.emit(topic.name(), wire.params(topic.namespace, data, **more))
 

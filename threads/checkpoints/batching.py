@@ -1,0 +1,143 @@
+"""One attempt's checkpoint writes, in order and in few statements."""
+
+import queue
+import threading
+import time
+from concurrent.futures import Future
+from functools import cache
+
+from agentserver.core import db
+from threads.checkpoints import writing
+from threads.checkpoints.fence import Fence
+from threads.checkpoints.layout import Layout
+from threads.checkpoints.reading import Address
+from threads.checkpoints.writing import Change
+
+REMEMBERED_NAMESPACES = 256
+LARGEST_BATCH = 200
+GATHERING_SECONDS = 0.01
+MOST_GATHERED = 16
+
+
+class BatchWriter:
+    """One statement at a time. What arrives meanwhile goes together in the next."""
+
+    def __init__(self, fence: Fence) -> None:
+        self.fence = fence
+        self._lock = threading.Lock()
+        self._waiting: list[tuple[Change, Future[None] | None]] = []
+        self._watchers: list[Future[None]] = []
+        self._busy = self._timed = False
+        self._failure: BaseException | None = None
+        self._latest: dict[tuple[str | None, ...], tuple[Address, Layout]] = {}
+
+    def remember(self, address: Address, layout: Layout) -> None:
+        """Only for what is committed: the next checkpoint will refer to these items."""
+        with self._lock:
+            self._latest.pop(address[:2], None)
+            self._latest[address[:2]] = address, layout
+            if len(self._latest) > REMEMBERED_NAMESPACES:
+                del self._latest[next(iter(self._latest))]
+
+    def submit(self, change: Change) -> Future[None]:
+        done = _uncancellable()
+        with self._lock:
+            self._waiting.append((change, done))
+            self._start()
+        return done
+
+    def gather(self, change: Change) -> bool:
+        """Take a change that nobody waits for, to go with those of the next few milliseconds.
+
+        False if the database has fallen behind, or failed: the caller must `submit` and wait.
+        """
+        with self._lock:
+            if self._failure or len(self._waiting) >= MOST_GATHERED:
+                return False
+            self._waiting.append((change, None))
+            if not self._timed:
+                self._timed = True
+                _timer().put((time.monotonic() + GATHERING_SECONDS, self))
+        return True
+
+    def flush(self) -> Future[None] | None:
+        """What to wait for, unless everything given so far is stored."""
+        with self._lock:
+            if not (self._waiting or self._busy or self._failure):
+                return None
+            self._watchers.append(done := _uncancellable())
+            self._start()
+        return done
+
+    def time_is_up(self) -> None:
+        with self._lock:
+            self._timed = False
+            if self._waiting:
+                self._start()
+
+    def _start(self) -> None:
+        if not self._busy:
+            self._busy = True
+            db.submit(self._take_turn)
+
+    def _known(self, address: Address) -> Layout | None:
+        latest, layout = self._latest.get(address[:2], (None, None))
+        return layout if latest == address else None
+
+    def _take_turn(self) -> None:
+        with self._lock:
+            batch, self._waiting = self._waiting[:LARGEST_BATCH], self._waiting[LARGEST_BATCH:]
+            watchers = [] if self._waiting else self._watchers[:]
+            del self._watchers[: len(watchers)]
+        error = self._failure or (self._write([change for change, _ in batch]) if batch else None)
+        with self._lock:
+            if error and not all(done for _, done in batch):
+                self._failure = error  # Nobody heard of it, so later changes may build on these.
+            self._busy = False
+            if self._waiting or self._watchers:
+                self._start()  # To the back of the queue, behind other runs.
+        for _, done in batch:
+            if done:
+                _resolve(done, error)
+        for done in watchers:
+            _resolve(done, self._failure)
+
+    def _write(self, changes: list[Change]) -> BaseException | None:
+        try:
+            layouts = writing.store(changes, self.fence, self._known, db.patiently)
+        except BaseException as error:
+            return error
+        for address, layout in layouts.items():
+            self.remember(address, layout)
+        return None
+
+
+def _uncancellable() -> Future[None]:
+    """Later changes may build on one whose caller has gone, so it stays queued."""
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+    return done
+
+
+def _resolve(done: Future[None], error: BaseException | None) -> None:
+    if error:
+        done.set_exception(error)
+    else:
+        done.set_result(None)
+
+
+@cache
+def _timer() -> queue.SimpleQueue[tuple[float, BatchWriter]]:
+    """A thread and not the event loop, which the next node may block for as long as it likes."""
+    alarms: queue.SimpleQueue[tuple[float, BatchWriter]] = queue.SimpleQueue()
+
+    def ring(due: float, writer: BatchWriter) -> None:
+        time.sleep(max(0, due - time.monotonic()))
+        writer.time_is_up()
+
+    def keep_time() -> None:
+        while True:
+            ring(*alarms.get())
+
+    threading.Thread(target=keep_time, name="checkpoints", daemon=True).start()
+    return alarms
