@@ -94,14 +94,16 @@ def _locked(row: Sequence[Any]) -> Thread:
 
 def matching(caller: Caller, filters: Json) -> QuerySet[Thread]:
     value = {"metadata": {}, "values": {}, "status": None, "limit": 0, "offset": 0, **filters}
-    found = Thread.objects.filter(caller.authorize("threads", "search", value))
+    conditions = [caller.authorize("threads", "search", value), Q(discarded=False)]
     if value["metadata"]:
-        found = found.filter(metadata__contains=value["metadata"])
+        conditions.append(Q(metadata__contains=value["metadata"]))
     if value["values"]:
-        found = found.filter(values.containing(value["values"]))
+        conditions.append(values.containing(value["values"]))
     if value["status"]:
-        found = found.filter(status=value["status"])
-    return found.filter(pk__in=value["ids"]) if value.get("ids") else found
+        conditions.append(Q(status=value["status"]))
+    if value.get("ids"):
+        conditions.append(Q(pk__in=value["ids"]))
+    return Thread.with_discarded.filter(*filter(None, conditions))
 
 
 def not_found(thread_id: UUID) -> NotFound:

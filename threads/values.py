@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
-from django.db.models import BooleanField, Q, QuerySet
+from django.db.models import BooleanField, Q
 from django.db.models.expressions import RawSQL
 
 from agentserver.core import encryption
@@ -20,6 +20,7 @@ from threads.models import Thread, ValuePage
 _PAGE_BYTES = 4096
 _LEAST_ITEMS = 4
 
+# For the statement that reads the thread's row, so that the two agree.
 PAGES_SQL = """(
     SELECT string_agg(items, E'\\n' ORDER BY key COLLATE "C", number)
     FROM threads_valuepage WHERE thread_id = threads_thread.thread_id
@@ -74,13 +75,8 @@ def store(changes: Changes, thread: Thread, encoded: Encoded) -> None:
     changes.update(thread, values=encoded.rest, paged_lists=paged)
 
 
-def with_pages(threads: QuerySet[Thread]) -> QuerySet[Thread]:
-    """Load the pages in the same statement, so that they agree with the row."""
-    return threads.extra(select={"pages": PAGES_SQL})
-
-
 def whole(thread: Thread) -> Any:
-    """The values of a thread that was loaded `with_pages`."""
+    """The values of a thread that was loaded with `PAGES_SQL` as its `pages`."""
     if not thread.paged_lists:
         return thread.values
     items_field: Any = ValuePage._meta.get_field("items")

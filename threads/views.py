@@ -2,29 +2,18 @@ import asyncio
 from typing import Any
 from uuid import UUID
 
-from django.db.models import QuerySet
 from django.http import HttpResponse
 from langgraph.types import StateUpdate
 from rest_framework.request import Request
 
-from agentserver.core.api import (
-    ApiView,
-    LaterResponse,
-    endpoint,
-    no_content,
-    page,
-    reply,
-    sorted_by,
-)
+from agentserver.core.api import ApiView, LaterResponse, endpoint, no_content, page_of, reply
 from agentserver.core.encoding import Json
 from agentserver.core.serializers import represented
-from threads import access, extraction, operations, snapshots, state, values
+from threads import access, extraction, operations, search, snapshots, state
 from threads import serializers as shapes
 from threads.checkpoints import api as checkpoints
 from threads.models import Thread
 from threads.serializers import ThreadSerializer, ThreadState
-
-_COLUMNS = {"values": values.FIELDS, "context": ("config",)}
 
 
 def _shown(thread: Thread) -> HttpResponse:
@@ -36,11 +25,6 @@ def _ttl(thread: Thread) -> Json | None:
         return None
     minutes, strategy = thread.ttl_minutes, thread.ttl_strategy
     return {"strategy": strategy, "ttl_minutes": minutes, "expires_at": thread.expires_at}
-
-
-def _loading(threads: QuerySet[Thread], fields: set[str]) -> QuerySet[Thread]:
-    threads = threads.only(*(column for name in fields for column in _COLUMNS.get(name, [name])))
-    return values.with_pages(threads) if "values" in fields else threads
 
 
 class Threads(ApiView):
@@ -64,8 +48,8 @@ class Search(ApiView):
                 shown["extracted"] = {k: extraction.followed(source, p) for k, p in paths.items()}
             return shown
 
-        found = _loading(access.matching(self.caller, body), {*select, *roots})
-        return page(sorted_by(found, body), body, show)
+        found = search.page_and_one(self.caller, body, frozenset([*select, *roots]))
+        return page_of(found, body, show)
 
 
 class Count(ApiView):

@@ -95,9 +95,13 @@ def sorted_by(rows: QuerySet, options: Json) -> QuerySet:
 
 
 def page(rows: QuerySet, options: Json, show: Callable[[Any], Json]) -> HttpResponse:
-    """One page. The total counts one row past it at most: an exact count would read them all."""
+    offset = options["offset"]
+    return page_of(list(rows[offset : offset + options["limit"] + 1]), options, show)
+
+
+def page_of(found: list[Any], options: Json, show: Callable[[Any], Json]) -> HttpResponse:
+    """`found` goes one row past the page, as does the total: an exact count would read them all."""
     offset, limit = options["offset"], options["limit"]
-    found = list(rows[offset : offset + limit + 1])
     headers = {"X-Pagination-Total": str(offset + len(found))}
     if len(found) > limit:
         headers["X-Pagination-Next"] = str(offset + limit)

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,6 +23,8 @@ from django.conf import settings
 from django.db import connection, connections
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 
 from agentserver.core.errors import DATABASE_FAULTS, count_database_fault
 from agentserver.core.pool import Pool
@@ -166,6 +169,20 @@ def _fulfil(future: Future[T], work: Callable[[], T]) -> None:
             future.set_result(work())
         except BaseException as error:
             future.set_exception(error)
+
+
+class _MomentLoader(Loader):
+    """Django's own takes five times as long, and a thread's row has several moments."""
+
+    timezone = UTC
+
+    def load(self, data: Buffer) -> datetime:
+        return datetime.fromisoformat(str(data, "ascii"))
+
+
+@receiver(connection_created)
+def _load_moments_quickly(connection: Any, **_: Any) -> None:
+    connection.connection.adapters.register_loader("timestamptz", _MomentLoader)
 
 
 @receiver(connection_created)

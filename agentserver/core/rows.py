@@ -25,6 +25,9 @@ class Columns(Generic[M]):
             if field.primary_key or (field.name in only if only else field.name not in defer)
         ]
         self._names = [field.attname for field in self._fields]
+        self._json = [
+            (at, field) for at, field in enumerate(self._fields) if isinstance(field, JsonField)
+        ]
         self.sql = ", ".join(f'{model._meta.db_table}."{field.column}"' for field in self._fields)
 
     def __len__(self) -> int:
@@ -32,10 +35,9 @@ class Columns(Generic[M]):
 
     def instance(self, row: Sequence[Any], extras: Sequence[str] = ()) -> M:
         """`extras` names the attributes that take the columns after the model's own."""
-        values = [
-            field.from_db_value(value, None, None) if isinstance(field, JsonField) else value
-            for field, value in zip(self._fields, row, strict=False)
-        ]
+        values = list(row[: len(self._fields)])
+        for at, field in self._json:
+            values[at] = field.from_db_value(values[at], None, None)
         instance = self._model.from_db("default", self._names, values)
         vars(instance).update(zip(extras, row[len(values) :], strict=True))
         return instance

@@ -156,6 +156,7 @@ class _Server(Server):
             return protocol
 
         self.http_factory.buildProtocol = build_with_our_requests
+        self.http_factory.log = lambda request: None  # It would format a line that goes nowhere.
         logger.info("api is ready on http://%s:%s", port.getHost().host, port.getHost().port)
 
     def listen_error(self, failure: Any) -> None:

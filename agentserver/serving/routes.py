@@ -1,13 +1,13 @@
 """Which built-in route a path names, if any."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from django.contrib.staticfiles import finders
-from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
-from django.urls.resolvers import RegexPattern
+from django.urls import Resolver404, ResolverMatch, URLPattern, get_resolver
 from starlette.types import Scope
 
 from agentserver.core import http
@@ -54,11 +54,10 @@ def route_path(scope: Scope) -> str:
 
 
 def resolve(path: str, protocol: str = "http") -> ResolverMatch | None:
-    try:
-        match = (get_resolver() if protocol == "http" else _socket_resolver()).resolve(path)
-    except Resolver404:
+    if not path.startswith("/"):
         return None
-    return None if match.app_name == "admin" else match
+    patterns, rest = _patterns(protocol), path[1:]
+    return next((pattern.resolve(rest) for regex, pattern in patterns if regex.match(rest)), None)
 
 
 def is_public(view: Any) -> bool:
@@ -94,8 +93,19 @@ def socket_patterns() -> list[Any]:
 
 
 @cache
-def _socket_resolver() -> URLResolver:
-    return URLResolver(RegexPattern(r"^/"), socket_patterns())
+def _patterns(protocol: str) -> list[tuple[re.Pattern[str], URLPattern]]:
+    """One list, since Django's resolver raises an exception for each table that it passes."""
+    tables = get_resolver().url_patterns if protocol == "http" else socket_patterns()
+    return [(each.pattern.regex, each) for each in _flattened(tables)]
+
+
+def _flattened(table: list[Any]) -> Iterator[URLPattern]:
+    for entry in table:
+        if isinstance(entry, URLPattern):
+            yield entry
+        elif entry.app_name != "admin":
+            assert not str(entry.pattern), "The API's tables are included with no prefix"
+            yield from _flattened(entry.url_patterns)
 
 
 @cache

@@ -1,15 +1,18 @@
-from django.urls import include, path
+from django.urls import path
 
 from agentserver.protocols.invocations import views
 
-_routes = [
-    path("invocations", views.Invoke.as_view()),
-    path("invocations/<invocation_id>", views.One.as_view()),
-    path("invocations/<invocation_id>/cancel", views.Cancel.as_view()),
-]
+_ROUTES = {
+    "invocations": views.Invoke,
+    "invocations/<invocation_id>": views.One,
+    "invocations/<invocation_id>/cancel": views.Cancel,
+}
 
 urlpatterns = [
-    *_routes,
-    path("assistants/<assistant_id>/", include(_routes)),
+    *(
+        path(prefix + route, view.as_view())
+        for prefix in ("", "assistants/<assistant_id>/")
+        for route, view in _ROUTES.items()
+    ),
     path("readiness", views.Readiness.as_view()),
 ]
