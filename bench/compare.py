@@ -15,9 +15,9 @@ def main():
     with session.running(), Deployment(private_services=True, durable=True) as deployment:
         ours = ",".join(str(process.pid) for process in deployment.start(jobs=200))
         deployment.sql("CREATE DATABASE floor")
-        command = [sys.executable, ROOT / "bench" / "floor.py", deployment.postgres.uri_of("floor")]
+        command = [sys.executable, "-m", "bench.floor", deployment.postgres.uri_of("floor")]
         targets = [f"ours={deployment.url}", "--pid", f"ours={ours}", "-w", WORKLOADS]
-        return subprocess.call([*command, *targets, *sys.argv[1:]])
+        return subprocess.call([*command, *targets, *sys.argv[1:]], cwd=ROOT)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The workloads of load.py with no server: the graphs in-process on the stock PostgreSQL saver.
 
-    python floor.py postgresql://postgres@127.0.0.1:5432/scratch [NAME=URL ...]
+    python -m bench.floor postgresql://postgres@127.0.0.1:5432/scratch [NAME=URL ...]
 
 This is the limit for one process of a server that uses that saver. See README.md.
 """
@@ -15,19 +15,21 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-import load
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from psycopg import ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 
-Json = dict[str, Any]
+from bench import load
+from bench.clients import Json, say
+from bench.trials import Target
+
 GRAPHS = Path(__file__).resolve().parents[1] / "tests/conformance/core/app/graphs.py"
 
 
 class InProcess:
-    """A `load.Client` that calls the graphs directly."""
+    """A `Client` that calls the graphs directly."""
 
     def __init__(self, pool: AsyncConnectionPool[Any], durability: str, share: bool) -> None:
         self.pool, self.durability = pool, durability
@@ -61,7 +63,7 @@ class InProcess:
     async def chat(self, thread: str, tokens: int) -> AsyncIterator[str]:
         config = {"configurable": {"thread_id": thread, "tokens": tokens}}
         async for message, _ in self._graph("chat").astream(
-            load.say("go"), config, stream_mode="messages", durability=self.durability
+            say("go"), config, stream_mode="messages", durability=self.durability
         ):
             if message.content:
                 yield message.content
@@ -89,7 +91,7 @@ async def compare(options: argparse.Namespace) -> int:
         await pool.wait(timeout=10)
         client = InProcess(pool, options.durability, options.share_saver)
         await client.saver().setup()
-        return await load.compare(options, [load.Target("floor", client, [os.getpid()])])
+        return await load.compare(options, [Target("floor", client, [os.getpid()])])
 
 
 def main() -> int:

@@ -1,6 +1,8 @@
 """Finding, cancelling and deleting runs, each behind the gate of its thread."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -69,11 +71,13 @@ def delete(caller: Caller, thread_id: UUID, run_id: UUID) -> None:
 
 def delete_with_threads(thread_ids: Sequence[UUID], caller: Caller, **_: Any) -> None:
     runs = Run.objects.filter(thread__in=thread_ids)
-    for run in runs.filter(status__in=UNFINISHED).defer("kwargs"):
-        changes, thread = Changes(), access.try_lock(run.thread_id)
+    unfinished = runs.filter(status__in=UNFINISHED).defer("kwargs").order_by("thread")
+    for thread_id, of_thread in groupby(unfinished, attrgetter("thread_id")):
+        changes, thread = Changes(), access.try_lock(thread_id)
         assert thread is not None
-        lifecycle.abandon(run, Reason.of(caller), changes, thread)
-        changes.flush()
+        for run in of_thread:
+            lifecycle.abandon(run, Reason.of(caller), changes, thread)
+            changes.flush()
     runs.delete()
 
 

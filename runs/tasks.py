@@ -2,11 +2,9 @@ from datetime import timedelta
 
 from django.db.models.functions import Now
 
-from agentserver.core.chores import chore
+from agentserver.core.chores import chore, delete_in_batches
 from runs import recovery
 from runs.models import IdempotencyKey, WorkerProcess
-
-_BATCH = 10_000
 
 
 @chore(every=2)
@@ -17,6 +15,5 @@ def recover_runs() -> None:
 
 @chore(every=30)
 def forget_what_has_expired() -> None:
-    expired = IdempotencyKey.objects.filter(expires_at__lt=Now())
-    expired.filter(pk__in=expired.values("pk")[:_BATCH]).delete()
+    delete_in_batches(IdempotencyKey.objects.filter(expires_at__lt=Now()))
     WorkerProcess.objects.filter(seen_at__lt=Now() - timedelta(minutes=10)).delete()

@@ -7,6 +7,8 @@ from django.contrib.admin.forms import AdminAuthenticationForm
 from django.core.cache import cache
 from django.core.exceptions import ValidationError
 
+from agentserver.core.throttle import counted
+
 WINDOW_SECONDS = 300
 MOST_FROM_ONE_ADDRESS = 10
 MOST_FROM_ANYWHERE = 100
@@ -19,7 +21,7 @@ class SignInForm(AdminAuthenticationForm):
         """Counts before the password is checked, so that guesses sent at once all count."""
         limits = self._limits()
         # An address that is past its own limit uses up no more of the name's.
-        self.throttled = any(_count(key) > most for key, most in limits.items())
+        self.throttled = any(counted(key, WINDOW_SECONDS) > most for key, most in limits.items())
         if self.throttled:
             minutes = WINDOW_SECONDS // 60
             raise ValidationError(f"Too many failed attempts. Try again in {minutes} minutes.")
@@ -35,11 +37,3 @@ class SignInForm(AdminAuthenticationForm):
             f"sign-in:{name}:{address}": MOST_FROM_ONE_ADDRESS,
             f"sign-in:{name}": MOST_FROM_ANYWHERE,
         }
-
-
-def _count(key: str) -> int:
-    cache.add(key, 0, timeout=WINDOW_SECONDS)
-    try:
-        return cache.incr(key) or 0  # None if Redis is down.
-    except ValueError:
-        return 0  # The key went between the two calls.

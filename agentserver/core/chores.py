@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from celery import shared_task
+from django.db.models import QuerySet
 
 from agentserver.core import db
 from agentserver.core.errors import DATABASE_FAULTS
@@ -13,6 +14,7 @@ from agentserver.core.errors import DATABASE_FAULTS
 logger = logging.getLogger(__name__)
 
 QUEUE = "chores"
+_DELETED_AT_ONCE = 10_000
 
 intervals: dict[str, Callable[[], float]] = {}
 """Seconds between turns, by task name."""
@@ -42,3 +44,10 @@ def chore(every: float | Callable[[], float]) -> Callable[[Callable[[], Any]], A
         return shared_task(name=name, queue=QUEUE)(take_turn)
 
     return declare
+
+
+def delete_in_batches(rows: QuerySet) -> None:
+    """So that a large backlog makes no long transaction."""
+    batch = rows.filter(pk__in=rows.values("pk")[:_DELETED_AT_ONCE])
+    while batch.delete()[0] >= _DELETED_AT_ONCE:
+        pass

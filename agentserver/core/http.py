@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import AliasChoices, ConfigDict, Field, field_validator
 
-from agentserver.core import env, project
+from agentserver.core import project
 from agentserver.core.env import ConfigError
 
 # A wildcard never lets these through: a list must name them in full.
@@ -83,9 +83,9 @@ def config() -> Http:
     return project.current().section("http", Http)
 
 
-def mount_prefix() -> str:
+def mount_prefix(of: project.Project, from_environment: str) -> str:
     """Empty, or `/a/b`. Settings read it, before logging can warn of the section's other keys."""
-    written = env.text("MOUNT_PREFIX") or project.current().section("http", _Mount).mount_prefix
+    written = from_environment or of.section("http", _Mount).mount_prefix
     prefix = f"/{(written or '').strip('/')}".rstrip("/")
     if not _PREFIX.fullmatch(prefix):
         raise ConfigError(f"MOUNT_PREFIX or http.mount_prefix: {written!r} is not a path like /api")

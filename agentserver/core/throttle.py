@@ -10,6 +10,15 @@ from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
 
+def counted(key: str, seconds: int) -> int:
+    """Add one to a count that lasts so long. It is zero while Redis is down."""
+    cache.add(key, 0, timeout=seconds)
+    try:
+        return cache.incr(key) or 0
+    except ValueError:
+        return 0  # The key went between the two calls.
+
+
 class PerCaller(BaseThrottle):
     """Counts by the clock's minute. DRF's own throttles lose counts under concurrency."""
 
@@ -18,12 +27,7 @@ class PerCaller(BaseThrottle):
             return True
         who = view.caller.identity or request.META.get("REMOTE_ADDR", "")
         key = f"rate:{int(time.time() // 60)}:{hashlib.sha256(who.encode()).hexdigest()}"
-        cache.add(key, 0, timeout=120)
-        try:
-            count = cache.incr(key)
-        except ValueError:
-            return True  # Redis was emptied between the two calls.
-        return (count or 0) <= settings.REQUESTS_PER_MINUTE
+        return counted(key, 120) <= settings.REQUESTS_PER_MINUTE
 
     def wait(self) -> float:
         return 60 - time.time() % 60

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentserver.core import devservices
+from agentserver.core import devservices, http
 from agentserver.core.env import ConfigError
 from agentserver.core.project import Project, read_project
 from agentserver.embedded.errors import EmbeddedError
@@ -34,7 +34,7 @@ class DevOptions:
     environ: Mapping[str, str]
 
     @property
-    def url(self) -> str:
+    def origin(self) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
@@ -96,7 +96,7 @@ class DevServer:
         self._start_processes()
         self._grace_seconds = float(self._environ()[GRACE_PERIOD])
         self._has_served = True
-        url = self._options.url
+        url = self._url()
         say(
             f"\nAgent Server is ready\n  API    {url}\n  Docs   {url}/docs\n  Admin  {url}/admin/\n"
         )
@@ -153,14 +153,16 @@ class DevServer:
         environ = self._options.environ
         grace = {**self._project.env, **environ}.get(GRACE_PERIOD, "").strip()
         return {
-            "AGENTSERVER_SELF_URL": self._project.env.get(
-                "AGENTSERVER_SELF_URL", self._options.url
-            ),
+            "AGENTSERVER_SELF_URL": self._project.env.get("AGENTSERVER_SELF_URL", self._url()),
             **environ,
             **self._services.environ,
             GRACE_PERIOD: grace or str(DEFAULT_GRACE_SECONDS),
             "AGENTSERVER_CONFIG": str(self._options.config),
         }
+
+    def _url(self) -> str:
+        written = {**self._project.env, **self._options.environ}.get("MOUNT_PREFIX", "")
+        return self._options.origin + http.mount_prefix(self._project, written.strip())
 
     def _tick(self) -> None:
         time.sleep(TICK_SECONDS)
