@@ -1,3 +1,4 @@
+import httpx
 import pytest
 
 from tests.dev.projects import greeter_project, greeting
@@ -26,6 +27,13 @@ def test_given_services_are_used_and_no_process_survives_kill_9(given):
         family = descendants(dev)
         dev.kill()
     eventually(lambda: not any(map(is_alive, family)))
+
+
+def test_the_printed_links_have_the_mount_prefix(given):
+    env = {"DATABASE_URI": given.database_uri, "REDIS_URI": given.redis_uri, "MOUNT_PREFIX": "/v1"}
+    with Dev(greeter_project(), "--no-reload", env=env) as dev:
+        dev.wait_for_log(f"{dev.url}/v1/admin/")
+        assert httpx.get(f"{dev.url}/v1/docs").status_code == 200
 
 
 def test_a_broken_graph_ends_the_first_start(given):
