@@ -14,11 +14,13 @@ from threads import access
 
 logger = logging.getLogger(__name__)
 
-# No lease could be renewed while the database was down, so after a restart workers get their turn.
+# No lease could be renewed while the database was down, so runs from before a restart get a turn.
 _LAPSED = """
-    SELECT run_id, thread_id FROM runs_lease
-    WHERE expires_at < now()
-        AND pg_postmaster_start_time() < now() - make_interval(secs => %(lease)s)
+    SELECT run_id, thread_id FROM runs_lease lease
+    WHERE expires_at < now() AND pg_postmaster_start_time() < GREATEST(
+        now() - make_interval(secs => %(lease)s),
+        (SELECT started_at FROM runs_run WHERE run_id = lease.run_id)
+    )
     ORDER BY expires_at LIMIT 500
 """
 _STILL_LAPSED = """

@@ -1,6 +1,7 @@
 """Redis messages that make workers react at once. Without them, they react within a second."""
 
 from collections.abc import Callable
+from typing import Any
 from uuid import UUID
 
 from celery import shared_task
@@ -14,7 +15,17 @@ listeners: list[Callable[[bool], None]] = []
 """In a worker process, what to call with each hint."""
 
 
-@shared_task(name="runs.work_is_waiting", queue=QUEUE)
+def _as_it_arrives(task: Any, *_: Any, **__: Any) -> Callable[..., None]:
+    """A Celery strategy. Tracing the task through a pool would take far longer than the task."""
+
+    def handle(message: Any, *_: Any) -> None:
+        message.ack()
+        task.run(*message.payload[0])
+
+    return handle
+
+
+@shared_task(name="runs.work_is_waiting", queue=QUEUE, Strategy=staticmethod(_as_it_arrives))
 def work_is_waiting(passed_on: bool = False) -> None:
     for listener in listeners:
         listener(passed_on)

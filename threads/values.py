@@ -70,7 +70,8 @@ def store(changes: Changes, thread: Thread, encoded: Encoded) -> None:
         ]
     if outdated:
         ValuePage.objects.filter(thread=thread, key__in=outdated).delete()
-    ValuePage.objects.bulk_create(added, batch_size=1000)
+    if added:
+        ValuePage.objects.bulk_create(added, batch_size=1000)
     paged = {key: [len(pages), _digest(pages)] for key, pages in encoded.pages.items()}
     changes.update(thread, values=encoded.rest, paged_lists=paged)
 

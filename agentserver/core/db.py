@@ -11,7 +11,7 @@ import re
 import select
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -107,12 +107,29 @@ def execute(statement: str, parameters: Mapping[str, Any]) -> list[tuple[Any, ..
 
     `jsonb` columns come back as text. The statement joins any open `transaction.atomic`.
     """
+    numbered, names = _numbered(statement)
+    return execute_numbered(numbered, [parameters[name] for name in names])
+
+
+def execute_numbered(statement: bytes, values: Sequence[Any]) -> list[tuple[Any, ...]]:
     wrapper = connections["default"]
-    wrapper.ensure_connection()
-    with wrapper.wrap_database_errors, psycopg.RawCursor(wrapper.connection) as cursor:
-        numbered, names = _numbered(statement)
-        cursor.execute(numbered, [parameters[name] for name in names])
-        return cursor.fetchall() if cursor.rownumber is not None else []
+    if wrapper.connection is None:
+        wrapper.ensure_connection()
+    with wrapper.wrap_database_errors:
+        return vars(wrapper)["kept_cursor"](statement).rows(statement, values)
+
+
+class _KeptCursor(psycopg.RawCursor):
+    """Used again for the same statement, it need not look up how to convert each value."""
+
+    def rows(self, statement: bytes, values: Sequence[Any]) -> list[tuple[Any, ...]]:
+        try:
+            self.execute(statement, values)
+            return self.fetchall() if self.rownumber is not None else []
+        finally:
+            if self.pgresult:
+                self.pgresult.clear()
+            self._reset()  # Or it would hold on to the values, however large.
 
 
 @lru_cache(maxsize=256)
@@ -181,8 +198,10 @@ class _MomentLoader(Loader):
 
 
 @receiver(connection_created)
-def _load_moments_quickly(connection: Any, **_: Any) -> None:
-    connection.connection.adapters.register_loader("timestamptz", _MomentLoader)
+def _equip(connection: Any, **_: Any) -> None:
+    raw = connection.connection
+    raw.adapters.register_loader("timestamptz", _MomentLoader)
+    connection.kept_cursor = lru_cache(maxsize=64)(lambda statement: _KeptCursor(raw))
 
 
 @receiver(connection_created)

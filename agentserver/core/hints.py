@@ -1,26 +1,36 @@
-"""Telling a worker that work is waiting. A lost hint only costs time, so sending never fails."""
+"""Telling a Celery worker that work is waiting. A lost hint only costs time."""
 
-import logging
-import time
-from contextlib import suppress
+from base64 import b64encode
 from typing import Any
+from uuid import uuid4
 
-logger = logging.getLogger(__name__)
+import orjson
 
-_QUIET_SECONDS = 1
-_quiet_until = 0.0
+from agentserver.core import redis
+from agentserver.core.events import writer
 
 
 def send(task: Any, *arguments: Any) -> None:
-    global _quiet_until
-    # While the broker is down, one request a second waits for its timeout, not all of them.
-    if time.monotonic() < _quiet_until:
-        return
-    with suppress(Exception):
-        task.apply_async(arguments)
-        return
-    try:
-        task.apply_async(arguments)  # The first failure may only have found a stale connection.
-    except Exception as error:
-        _quiet_until = time.monotonic() + _QUIET_SECONDS
-        logger.warning("Redis took no hint for %s, so it waits for a poll: %s", task.name, error)
+    """Never waits and never fails: the message goes out with this process's stream events.
+
+    `apply_async` would hold the request while Redis is away, and takes a third of an admission.
+    """
+    writer.push(redis.key("celery", task.queue), _message(task, arguments))
+
+
+def _message(task: Any, arguments: tuple[Any, ...]) -> bytes:
+    """Version 2 of Celery's message protocol, as its Redis transport wraps it."""
+    task_id = str(uuid4())
+    return orjson.dumps(
+        {
+            "body": b64encode(orjson.dumps([arguments, {}, {}])).decode(),
+            "content-encoding": "utf-8",
+            "content-type": "application/json",
+            "headers": {"lang": "py", "task": task.name, "id": task_id},
+            "properties": {
+                "body_encoding": "base64",
+                "delivery_info": {"exchange": "", "routing_key": task.queue},
+                "delivery_tag": task_id,
+            },
+        }
+    )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from django.db.models import Model
+from django.db.models.base import ModelState
 
 from agentserver.core import db
 from agentserver.core.fields import JsonField
@@ -35,11 +36,13 @@ class Columns(Generic[M]):
 
     def instance(self, row: Sequence[Any], extras: Sequence[str] = ()) -> M:
         """`extras` names the attributes that take the columns after the model's own."""
-        values = list(row[: len(self._fields)])
+        values = list(row)
         for at, field in self._json:
             values[at] = field.from_db_value(values[at], None, None)
-        instance = self._model.from_db("default", self._names, values)
-        vars(instance).update(zip(extras, row[len(values) :], strict=True))
+        # As unpickling does it. The constructor sends signals and sets each field by itself.
+        instance, state = object.__new__(self._model), ModelState()
+        state.adding, state.db = False, "default"
+        vars(instance).update(zip((*self._names, *extras), values, strict=True), _state=state)
         return instance
 
     def one(self, clause: str, parameters: Mapping[str, Any], **extras: str) -> M | None:

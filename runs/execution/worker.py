@@ -110,7 +110,7 @@ class Worker:
             del self._tasks[attempt]
             self._held.discard(attempt)
         if thread_has_more and not self._claiming:
-            await asyncio.to_thread(wakeups.call_a_worker)
+            wakeups.call_a_worker()
         elif thread_has_more or self._may_have_left_work:
             self._woken.set()
 

@@ -259,6 +259,11 @@ def test_runs_cancels_and_shutdown_need_no_redis():
         assert worker.wait() == 0
 
 
+def test_a_hint_alone_wakes_a_worker(bare):
+    bare.deployment.start_worker({"TEST_NEVER_LOOKS": 1})
+    assert [bare.join(bare.start())["log"] for _ in range(3)] == [WHOLE] * 3
+
+
 def test_a_message_that_is_delivered_again_starts_nothing(bare):
     queue, redis = "celery:runs", bare.deployment.redis
     running, delayed = bare.start("wait"), bare.start(after_seconds=3600)

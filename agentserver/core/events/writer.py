@@ -10,7 +10,6 @@ from concurrent.futures import Future
 from typing import Any
 
 from django.conf import settings
-from redis.exceptions import NoScriptError
 
 from agentserver.core import redis
 from agentserver.core.events import scripts
@@ -74,6 +73,10 @@ def publish(channel: str, message: bytes) -> None:
     _writer().jobs.put(("PUBLISH", channel, message))
 
 
+def push(key: str, message: bytes) -> None:
+    _writer().jobs.put(("LPUSH", key, message))
+
+
 def erase(thread_id: object, first_epoch: int, last: EventId) -> None:
     keys = stream_key(thread_id), size_key(thread_id)
     _writer().jobs.put(("EVAL", scripts.ERASE, 2, *keys, f"{first_epoch}-0", str(last)))
@@ -109,6 +112,7 @@ def _appending(entry: Entry, only_if_present: bool = False) -> Command:
 class _Writer:
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._connection: Any = redis.client().connection_pool.make_connection()
         self._failing_since: float | None = None
         threading.Thread(target=self._run, name="events", daemon=True).start()
 
@@ -130,16 +134,26 @@ class _Writer:
         """Rides out a dropped connection. In a longer outage, readers see a gap and runs go on."""
         while commands:
             try:
-                _execute(commands)
+                self._execute(commands)
                 self._failing_since = None
                 return
             except redis.REDIS_FAULTS as error:
+                self._connection.disconnect()  # Replies may be left unread.
                 if self._failing_since is None:
                     self._failing_since = time.monotonic()
-                    logger.warning("Redis is not taking stream events: %s", error)
+                    logger.warning("Redis is not taking stream events and hints: %s", error)
                 if time.monotonic() - self._failing_since > _OUTAGE_PATIENCE_SECONDS:
                     return
                 time.sleep(0.05)
+
+    def _execute(self, commands: list[Command]) -> None:
+        """On a connection of its own, since a client's pipeline costs more than the round trip."""
+        connection = self._connection
+        if not connection.is_connected:
+            commands = [("SCRIPT LOAD", scripts.APPEND), *commands]
+        connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+        for _ in commands:
+            connection.read_response()
 
 
 def _commands(jobs: list[Any]) -> list[Command]:
@@ -162,17 +176,6 @@ def _commands(jobs: list[Any]) -> list[Command]:
         _appending(job[0]._entry(job[1])) if isinstance(job[0], AttemptLog) else job
         for job in ordered
     ]
-
-
-def _execute(commands: list[Command]) -> None:
-    pipeline = redis.client().pipeline(transaction=False)
-    for command in commands:
-        pipeline.execute_command(*command)
-    try:
-        pipeline.execute()
-    except NoScriptError:
-        redis.client().script_load(scripts.APPEND)
-        _execute(commands)
 
 
 _starting = threading.Lock()

@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import id as checkpoint_ids
 
 from agentserver.core import bridge, db
 from runs import claiming, signals
+from runs.execution import worker as workers
 from runs.execution.attempt import Attempt
 from threads.checkpoints.run_saver import RunSaver
 
@@ -95,6 +96,8 @@ def _stall_once(run, **_):
         time.sleep(1)
 
 
+if os.environ.get("TEST_NEVER_LOOKS"):
+    workers._LOOK_SECONDS = 3600
 signals.ended.connect(_stall_once)
 Attempt._outcome, RunSaver._astore = _outcome_with_mishap, _store_with_mishap
 claiming.claim = _claim_with_mishap
