@@ -14,20 +14,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any, ParamSpec, TypeVar
 
-import psycopg
 from django.conf import settings
 from django.db import connection, connections
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
-from psycopg.abc import Buffer
-from psycopg.adapt import Loader
 
 from agentserver.core.errors import DATABASE_FAULTS, count_database_fault
 from agentserver.core.pool import Pool
+from agentserver.core.statements import MomentLoader, Row, Statements
 from agentserver.core.telemetry import metrics
 
 P = ParamSpec("P")
@@ -102,7 +99,7 @@ def patiently(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         drop_dead_connection()
 
 
-def execute(statement: str, parameters: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+def execute(statement: str, parameters: Mapping[str, Any]) -> list[Row]:
     """Run hot-path SQL, bound on the server and prepared where that is safe.
 
     `jsonb` columns come back as text. The statement joins any open `transaction.atomic`.
@@ -111,30 +108,17 @@ def execute(statement: str, parameters: Mapping[str, Any]) -> list[tuple[Any, ..
     return execute_numbered(numbered, [parameters[name] for name in names])
 
 
-def execute_numbered(statement: bytes, values: Sequence[Any]) -> list[tuple[Any, ...]]:
+def execute_numbered(statement: bytes, values: Sequence[Any]) -> list[Row]:
     wrapper = connections["default"]
     if wrapper.connection is None:
         wrapper.ensure_connection()
     with wrapper.wrap_database_errors:
-        return vars(wrapper)["kept_cursor"](statement).rows(statement, values)
-
-
-class _KeptCursor(psycopg.RawCursor):
-    """Used again for the same statement, it need not look up how to convert each value."""
-
-    def rows(self, statement: bytes, values: Sequence[Any]) -> list[tuple[Any, ...]]:
-        try:
-            self.execute(statement, values)
-            return self.fetchall() if self.rownumber is not None else []
-        finally:
-            if self.pgresult:
-                self.pgresult.clear()
-            self._reset()  # Or it would hold on to the values, however large.
+        return vars(wrapper)["statements"].rows(statement, values)
 
 
 @lru_cache(maxsize=256)
 def _numbered(statement: str) -> tuple[bytes, list[str]]:
-    """With $1 for %(name)s. psycopg would work that out anew at each use of a long statement."""
+    """With $1 for %(name)s."""
     names = list(dict.fromkeys(re.findall(r"%\((\w+)\)s", statement)))
     return (statement % {name: f"${at}" for at, name in enumerate(names, 1)}).encode(), names
 
@@ -188,27 +172,12 @@ def _fulfil(future: Future[T], work: Callable[[], T]) -> None:
             future.set_exception(error)
 
 
-class _MomentLoader(Loader):
-    """Django's own takes five times as long, and a thread's row has several moments."""
-
-    timezone = UTC
-
-    def load(self, data: Buffer) -> datetime:
-        return datetime.fromisoformat(str(data, "ascii"))
-
-
 @receiver(connection_created)
 def _equip(connection: Any, **_: Any) -> None:
     raw = connection.connection
-    raw.adapters.register_loader("timestamptz", _MomentLoader)
-    connection.kept_cursor = lru_cache(maxsize=64)(lambda statement: _KeptCursor(raw))
-
-
-@receiver(connection_created)
-def _prepare_unless_pooled(connection: Any, **_: Any) -> None:
+    raw.adapters.register_loader("timestamptz", MomentLoader)
     # A pooler announces a process id of its own, and may hand each transaction another backend.
-    raw = connection.connection
     with connection.wrap_database_errors:
         (backend,) = raw.execute("SELECT pg_backend_pid()").fetchone()
-    if settings.PREPARED_STATEMENTS and backend == raw.info.backend_pid:
-        raw.prepare_threshold = 1
+    prepares = settings.PREPARED_STATEMENTS and backend == raw.info.backend_pid
+    connection.statements = Statements(raw, prepares=prepares)

@@ -16,6 +16,8 @@ if type(redis.pcall('XADD', stream, id, 'h', header, 't', now, 'b', body)) == 's
   end
   redis.call('PEXPIRE', stream, lifetime)
   redis.call('PEXPIRE', size, lifetime)
+elseif only_if_present == '1' then
+  return
 end
 redis.call('PUBLISH', stream, notice)
 """
