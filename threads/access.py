@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from django.conf import settings
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from agentserver.core import db
 from agentserver.core.auth import Caller
@@ -92,18 +92,10 @@ def _locked(row: Sequence[Any]) -> Thread:
     return thread
 
 
-def matching(caller: Caller, filters: Json) -> QuerySet[Thread]:
+def searchable(caller: Caller, filters: Json) -> tuple[Q, Json]:
+    """What the caller may find, and the filters as the app's handler has left them."""
     value = {"metadata": {}, "values": {}, "status": None, "limit": 0, "offset": 0, **filters}
-    conditions = [caller.authorize("threads", "search", value), Q(discarded=False)]
-    if value["metadata"]:
-        conditions.append(Q(metadata__contains=value["metadata"]))
-    if value["values"]:
-        conditions.append(values.containing(value["values"]))
-    if value["status"]:
-        conditions.append(Q(status=value["status"]))
-    if value.get("ids"):
-        conditions.append(Q(pk__in=value["ids"]))
-    return Thread.with_discarded.filter(*filter(None, conditions))
+    return caller.authorize("threads", "search", value), value
 
 
 def not_found(thread_id: UUID) -> NotFound:

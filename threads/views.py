@@ -56,7 +56,7 @@ class Count(ApiView):
     @endpoint(body=shapes.ThreadFilters, returns=int)
     def post(self, request: Request, body: Json) -> HttpResponse:
         """Count the threads that match."""
-        return reply(access.matching(self.caller, body).count())
+        return reply(search.count(self.caller, body))
 
 
 class Prune(ApiView):

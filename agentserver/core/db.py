@@ -108,12 +108,14 @@ def execute(statement: str, parameters: Mapping[str, Any]) -> list[Row]:
     return execute_numbered(numbered, [parameters[name] for name in names])
 
 
-def execute_numbered(statement: bytes, values: Sequence[Any]) -> list[Row]:
+def execute_numbered(
+    statement: bytes, values: Sequence[Any], *, keep_plan: bool = True
+) -> list[Row]:
     wrapper = connections["default"]
     if wrapper.connection is None:
         wrapper.ensure_connection()
     with wrapper.wrap_database_errors:
-        return vars(wrapper)["statements"].rows(statement, values)
+        return vars(wrapper)["statements"].rows(statement, values, keep_plan)
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -135,9 +136,23 @@ def validated(shape: type[serializers.Serializer], data: Any) -> Json:
 def represented(
     shape: type[serializers.Serializer], row: Any, select: Iterable[str] | None = None
 ) -> Json:
-    fields = _shared(shape).fields
+    fields = _readers(shape)
     shown = {}
     for name in select or fields:
-        value = fields[name].get_attribute(row)
-        shown[name] = None if value is None else fields[name].to_representation(value)
+        read, show = fields[name]
+        shown[name] = None if (value := read(row)) is None else show(value)
     return shown
+
+
+@cache
+def _readers(shape: type[serializers.Serializer]) -> dict[str, tuple[Any, Any]]:
+    """DRF's own way to an attribute also allows for mappings and methods, at a cost."""
+    return {
+        name: (
+            attrgetter(str(field.source))
+            if type(field).get_attribute is serializers.Field.get_attribute
+            else field.get_attribute,
+            field.to_representation,
+        )
+        for name, field in _shared(shape).fields.items()
+    }

@@ -34,14 +34,14 @@ class Statements:
         self._converter = Transformer(connection)
         self._names: dict[tuple[bytes, Any], bytes | None] = {}
 
-    def rows(self, statement: bytes, values: Sequence[Any]) -> list[Row]:
+    def rows(self, statement: bytes, values: Sequence[Any], keep_plan: bool) -> list[Row]:
         """`statement` has $1 for the first value."""
         converter = self._converter
         dumped = converter.dump_sequence(values, [PyFormat.AUTO] * len(values))
         types, formats = converter.types, converter.formats
         if not self._connection.autocommit and not self._in_transaction:
             self._checked(self._libpq.exec_(b"BEGIN"))
-        if name := self._prepares and self._name(statement, types):
+        if name := self._prepares and keep_plan and self._name(statement, types):
             result = self._libpq.exec_prepared(name, dumped, formats)  # type: ignore[arg-type]
         else:
             result = self._libpq.exec_params(statement, dumped, types, formats)
