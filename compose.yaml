@@ -59,6 +59,7 @@ services:
 
   postgres:
     image: pgvector/pgvector:pg18
+    command: [postgres, -c, default_toast_compression=lz4]
     environment:
       POSTGRES_USER: agentserver
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}

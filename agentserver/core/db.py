@@ -178,8 +178,10 @@ def _fulfil(future: Future[T], work: Callable[[], T]) -> None:
 def _equip(connection: Any, **_: Any) -> None:
     raw = connection.connection
     raw.adapters.register_loader("timestamptz", MomentLoader)
+    connection.statements = Statements(raw)
     # A pooler announces a process id of its own, and may hand each transaction another backend.
     with connection.wrap_database_errors:
         (backend,) = raw.execute("SELECT pg_backend_pid()").fetchone()
-    prepares = settings.PREPARED_STATEMENTS and backend == raw.info.backend_pid
-    connection.statements = Statements(raw, prepares=prepares)
+    connection.statements.prepares = (
+        settings.PREPARED_STATEMENTS and backend == raw.info.backend_pid
+    )

@@ -29,19 +29,26 @@ class Pool:
     def put(self, job: Job) -> bool:
         """False if the job has to wait for a thread."""
         with self._lock:
-            if not self._idle and self.threads >= self._most_threads:
+            if not self._idle and self.threads < self._most_threads:
+                self._grow()
+            if not self._idle:
                 self._backlog.append(job)
                 return False
-            inbox = self._idle.pop() if self._idle else self._new_thread()
+            inbox = self._idle.pop()
         inbox.put(job)
         return True
 
-    def _new_thread(self) -> SimpleQueue[Job]:
+    def _grow(self) -> None:
         inbox: SimpleQueue[Job] = SimpleQueue()
         name = f"{self._name}_{self.threads}"
-        threading.Thread(target=self._work, args=(inbox,), name=name, daemon=True).start()
-        self.threads += 1
-        return inbox
+        try:
+            threading.Thread(target=self._work, args=(inbox,), name=name, daemon=True).start()
+        except RuntimeError:  # The system allows no more threads. Those there are will do.
+            if not self.threads:
+                raise
+        else:
+            self.threads += 1
+            self._idle.append(inbox)
 
     def _work(self, inbox: SimpleQueue[Job]) -> None:
         while True:

@@ -6,6 +6,7 @@ of threads. A blocking libpq call lets go once.
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any
 
 from psycopg import Connection, OperationalError, errors, pq
@@ -27,12 +28,14 @@ class MomentLoader(Loader):
 
 
 class Statements:
-    """Of one connection. With `prepares`, a statement is prepared at its second use."""
+    """Of one connection. While it `prepares`, a statement is prepared at its second use."""
 
-    def __init__(self, connection: Connection[Any], *, prepares: bool) -> None:
-        self._connection, self._libpq, self._prepares = connection, connection.pgconn, prepares
+    def __init__(self, connection: Connection[Any]) -> None:
+        self.prepares = False
+        self._connection, self._libpq = connection, connection.pgconn
         self._converter = Transformer(connection)
         self._names: dict[tuple[bytes, Any], bytes | None] = {}
+        self._numbers = count()
 
     def rows(self, statement: bytes, values: Sequence[Any], keep_plan: bool) -> list[Row]:
         """`statement` has $1 for the first value."""
@@ -41,15 +44,21 @@ class Statements:
         types, formats = converter.types, converter.formats
         if not self._connection.autocommit and not self._in_transaction:
             self._checked(self._libpq.exec_(b"BEGIN"))
-        if name := self._prepares and keep_plan and self._name(statement, types):
+        if name := self.prepares and keep_plan and self._name(statement, types):
             result = self._libpq.exec_prepared(name, dumped, formats)  # type: ignore[arg-type]
         else:
             result = self._libpq.exec_params(statement, dumped, types, formats)
         try:
             converter.set_pgresult(self._checked(result))
-            return converter.load_rows(0, result.ntuples, tuple) if result.ntuples else []
-        finally:
-            result.clear()  # The converter would hold on to it, however large.
+        except (errors.FeatureNotSupported, errors.InvalidSqlStatementName) as error:
+            if not name:
+                raise
+            # A migration changed a column's type. Like an outage, it passes if tried again.
+            self._names = dict.fromkeys(self._names)
+            raise OperationalError(str(error)) from error
+        rows = converter.load_rows(0, result.ntuples, tuple) if result.ntuples else []
+        result.clear()  # The converter would hold on to it, however large.
+        return rows
 
     @property
     def _in_transaction(self) -> bool:
@@ -63,7 +72,7 @@ class Statements:
                 self._names.clear()
             self._names[key] = None
         elif self._names[key] is None:
-            name = b"s%d" % list(self._names).index(key)
+            name = b"s%d" % next(self._numbers)
             self._checked(self._libpq.prepare(name, statement, types))
             self._names[key] = name
         return self._names[key]

@@ -18,6 +18,7 @@ SETTINGS = {
     "unix_socket_permissions": "0700",
     "max_connections": "500",
     "timezone": "UTC",
+    "default_toast_compression": "lz4",  # The default takes seconds over a large input.
     # Each of these costs idle memory or start-up time and gains nothing on small queries.
     "io_method": "sync",
     "jit": "off",

@@ -1,6 +1,7 @@
 """Under async durability, a root graph's steps are stored behind it."""
 
 import asyncio
+import threading
 from uuid import uuid4
 
 import pytest
@@ -131,3 +132,23 @@ def test_a_lost_lease_shows_at_the_flush(untimed, config):
     with pytest.raises(api.LeaseLost):
         asyncio.run(api.flush(saver))
     assert stored_steps(config) == []
+
+
+def test_a_flush_that_is_cancelled_still_waits(monkeypatch, untimed, saver, config):
+    release, store = threading.Event(), writing.store
+
+    async def cancel_the_flush():
+        flushing = asyncio.create_task(api.flush(saver))
+        await asyncio.sleep(0)
+        flushing.cancel()
+        for _ in range(10):
+            await asyncio.sleep(0)
+        waited = not flushing.done()
+        release.set()
+        await asyncio.wait([flushing])
+        return waited, flushing.cancelled()
+
+    monkeypatch.setattr(writing, "store", lambda *given: release.wait() and store(*given))
+    run(ECHO, saver, config)
+    assert asyncio.run(cancel_the_flush()) == (True, True)
+    assert stored_steps(config) == [1, 0, -1]

@@ -23,3 +23,15 @@ def test_one_job_at_a_time_stays_on_one_thread():
         pool.put(lambda: threads.append(threading.get_ident()))
     eventually(lambda: len(threads) == 6)
     assert (pool.threads, len(set(threads))) == (3, 1)
+
+
+def test_it_makes_do_when_the_system_allows_no_more_threads(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    pool, release, done = Pool(5, "test"), threading.Event(), threading.Event()
+    pool.put(release.wait)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert not pool.put(done.set)
+    release.set()
+    assert done.wait(60)

@@ -3,6 +3,7 @@
 Call the functions that change a thread in the transaction that holds its row lock.
 """
 
+from asyncio import CancelledError
 from collections.abc import Iterable
 from typing import Any, Literal
 from uuid import UUID
@@ -38,8 +39,13 @@ def for_run(fence: Fence, gathering: str | None = None) -> BaseCheckpointSaver:
 
 
 async def flush(saver: BaseCheckpointSaver) -> None:
+    """Outlasts one cancellation, since the run's last state is read as soon as this ends."""
     if isinstance(saver, RunSaver):
-        await saver.flush()
+        try:
+            await saver.flush()
+        except CancelledError:
+            await saver.flush()
+            raise
 
 
 def require(capability: Literal["rollback", "prune"]) -> None:

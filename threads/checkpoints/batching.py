@@ -77,8 +77,8 @@ class BatchWriter:
 
     def _start(self) -> None:
         if not self._busy:
-            self._busy = True
             db.submit(self._take_turn)
+            self._busy = True
 
     def _known(self, address: Address) -> Layout | None:
         latest, layout = self._latest.get(address[:2], (None, None))

@@ -1,6 +1,5 @@
 """Writes. Any number of checkpoints and task results go in one fenced statement."""
 
-from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ NO_RUN = UUID(int=0)
 UNFENCED = Fence(NO_RUN, "SELECT 1", {})
 
 # Sent twice, it changes nothing: a checkpoint that is already there brings no items.
+# The rows come as JSON, and name their part of one binary parameter, which nothing need parse.
 # Items go in ascending order, so two writers never deadlock; the later one gets a unique violation.
 _STORE = """
     WITH fence AS MATERIALIZED ({fence}),
@@ -31,10 +31,10 @@ _STORE = """
         INSERT INTO checkpoints_checkpoint AS old
             (thread_id, namespace, checkpoint_id, parent_id, run_id, metadata, body, items, filled)
         SELECT thread_id, namespace, checkpoint_id, parent_id, run_id, metadata,
-               decode(body, 'base64'), items, filled
+               substr(%(data)s::bytea, at, size), items, filled
         FROM json_to_recordset(%(checkpoints)s::json) AS given (
             thread_id text, namespace text, checkpoint_id text, parent_id text, run_id uuid,
-            metadata jsonb, body text, items int8multirange, filled text[]
+            metadata jsonb, at integer, size integer, items int8multirange, filled text[]
         ) WHERE EXISTS (SELECT FROM fence)
         ON CONFLICT (thread_id, namespace, checkpoint_id) DO UPDATE
         SET parent_id = excluded.parent_id, metadata = excluded.metadata, body = excluded.body,
@@ -44,9 +44,10 @@ _STORE = """
     ),
     items AS (
         INSERT INTO checkpoints_item (thread_id, namespace, number, data)
-        SELECT thread_id, namespace, number, decode(data, 'base64')
+        SELECT thread_id, namespace, number, substr(%(data)s::bytea, at, size)
         FROM json_to_recordset(%(items)s::json) AS given (
-            thread_id text, namespace text, checkpoint_id text, number bigint, data text
+            thread_id text, namespace text, checkpoint_id text, number bigint,
+            at integer, size integer
         ) JOIN checkpoints USING (thread_id, namespace, checkpoint_id)
         ORDER BY 1, 2, 3
     ),
@@ -54,10 +55,10 @@ _STORE = """
         INSERT INTO checkpoints_write
             (thread_id, namespace, checkpoint_id, task_id, index, run_id, task_path, channel, data)
         SELECT thread_id, namespace, checkpoint_id, task_id, index, run_id, task_path, channel,
-               decode(data, 'base64')
+               substr(%(data)s::bytea, at, size)
         FROM json_to_recordset(%(writes)s::json) AS given (
             thread_id text, namespace text, checkpoint_id text, task_id text, index integer,
-            run_id uuid, task_path text, channel text, data text
+            run_id uuid, task_path text, channel text, at integer, size integer
         ) WHERE EXISTS (SELECT FROM fence)
         ON CONFLICT (thread_id, namespace, checkpoint_id, task_id, index, run_id) DO UPDATE
         SET id = excluded.id, task_path = excluded.task_path, data = excluded.data
@@ -132,6 +133,8 @@ class _Batch:
         self._items: list[Row] = []
         self._writes: dict[tuple[Address, str, int], Row] = {}
         self._lane_lengths: dict[tuple[str | None, ...], dict[int, int]] = {}
+        self._data: list[bytes] = []
+        self._size = 0
         self.layouts: dict[Address, Layout] = {}
 
     def add(self, change: Change) -> None:
@@ -147,6 +150,7 @@ class _Batch:
             "checkpoints": dumps(list(self._checkpoints.values())).decode(),
             "items": orjson.dumps(self._items).decode(),
             "writes": dumps(list(self._writes.values())).decode(),
+            "data": b"".join(self._data),
         }
         savepoint = connection.in_atomic_block and self._items
         with transaction.atomic() if savepoint else nullcontext():
@@ -163,23 +167,28 @@ class _Batch:
                     "run_id": self._fence.run_id,
                     "task_path": new.task_path,
                     "channel": channel,
-                    "data": _sealed(data),
+                    **self._sealed(data),
                 }
 
     def _add_checkpoint(self, new: NewCheckpoint) -> None:
         parent, key = self._parent(new), new.address._asdict()
         layout = Layout(new.header, lane_lengths=self._lanes(new.address, parent))
         for number, data in _lay_out(new, layout, parent):
-            self._items.append({**key, "number": number, "data": _sealed(data)})
+            self._items.append({**key, "number": number, **self._sealed(data)})
         self.layouts[new.address] = layout
         self._checkpoints[new.address] = key | {
             "parent_id": new.parent_id,
             "run_id": new.run_id,
             "metadata": new.metadata,
-            "body": _sealed(layout.pack()),
+            **self._sealed(layout.pack()),
             "items": layout.multirange(),
             "filled": list(layout.places),
         }
+
+    def _sealed(self, data: bytes) -> Row:
+        self._data.append(sealed := seal(data))
+        at, self._size = self._size + 1, self._size + len(sealed)
+        return {"at": at, "size": len(sealed)}
 
     def _parent(self, new: NewCheckpoint) -> Layout:
         if new.parent_id is None:
@@ -212,7 +221,3 @@ def _lay_out(new: NewCheckpoint, layout: Layout, parent: Layout) -> Iterator[tup
                 pieces = values.split(new.serde, new.unchanged[channel])
         if pieces is not None:
             yield from layout.place(channel, pieces, parent).items()
-
-
-def _sealed(data: bytes) -> str:
-    return b64encode(seal(data)).decode()
