@@ -18,7 +18,7 @@ from assistants import operations as assistants
 from assistants.models import Definition
 from runs import idempotency, lifecycle, telemetry
 from runs.audit import Reason
-from runs.models import UNFINISHED, Cause, Run, Strategy
+from runs.models import UNFINISHED, Admitted, Cause, Run, Strategy
 from threads import access
 from threads import operations as threads
 from threads.models import Thread
@@ -172,7 +172,7 @@ def _join_queue(changes: Changes, thread: Thread, run: Run, options: Json, reaso
     run.config = run.kwargs.pop("config", run.config)
     run.created_at = run.updated_at = thread.now
     run.due_at = thread.now + timedelta(seconds=options["after_seconds"])
-    run.thread, run.unseen_until = thread, time.monotonic()
+    run.thread, run.admitted = thread, Admitted(time.monotonic(), thread.now)
     if not thread.metadata.items() >= _names(run).items():
         changes.update(thread, metadata={**thread.metadata, **_names(run)})
     lifecycle.enqueue(changes, thread, run, reason)

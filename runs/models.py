@@ -1,4 +1,6 @@
 import uuid
+from datetime import datetime
+from typing import NamedTuple
 
 from django.contrib.postgres.indexes import HashIndex
 from django.db import models
@@ -47,6 +49,13 @@ class Cause(models.TextChoices):
     SHUTDOWN = "shutdown"
 
 
+class Admitted(NamedTuple):
+    """How things stood before any worker knew of a run. Its waiter need look only at what's new."""
+
+    monotonic_time: float
+    thread_updated_at: datetime
+
+
 class Run(models.Model):
     """One request to execute a graph on a thread. Only `runs.lifecycle` changes its status."""
 
@@ -91,8 +100,8 @@ class Run(models.Model):
     first_epoch = models.BigIntegerField(null=True)
     log_closing = JsonField(null=True)
 
-    unseen_until: float | None = None
-    """On the instance that admission made: a `time.monotonic()` at which no worker knew of it."""
+    admitted: Admitted | None = None
+    """Only on the instance that admission made."""
 
     class Meta:
         indexes = [

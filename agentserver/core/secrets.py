@@ -23,4 +23,4 @@ def is_secret(name: str) -> bool:
 
 def without_login(text: str) -> str:
     """A connection URL holds a password whatever its name is."""
-    return _LOGIN.sub(r"\1", text, count=1)
+    return _LOGIN.sub(r"\1", text, count=1) if "@" in text else text

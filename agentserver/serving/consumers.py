@@ -130,7 +130,6 @@ class ViewConsumer(AsyncHttpConsumer):
             hang_up.cancel()
         if finished:
             sending.result()
-            await self.send_body(b"")
         elif response.on_disconnect:
             await asyncio.shield(response.on_disconnect())
 
@@ -138,6 +137,7 @@ class ViewConsumer(AsyncHttpConsumer):
         async with aclosing(response.chunks) as chunks:
             async for chunk in chunks:
                 await self.send_body(chunk, more_body=True)
+        await self.send_body(b"")  # In this task, so that it leaves in one write with the last.
 
 
 async def _pulled(response: Any) -> AsyncGenerator[bytes, None]:

@@ -99,7 +99,7 @@ class _RunFollower(_Follower):
         super().__init__(run.thread_id, cursor, position)
         # Only ids are kept, so that an open stream does not hold on to the run's input.
         self._run_id, self._was_over, self._ended = str(run.pk), run.finished, False
-        self._since = run.unseen_until
+        self._since = run.admitted
 
     async def batches(self) -> Batches:
         async with watching(self.thread_id, self._run_id, since=self._since) as watch:

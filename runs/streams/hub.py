@@ -16,6 +16,7 @@ from typing import Any
 from agentserver.core import db, redis
 from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events.entries import notice, stream_key
+from runs.models import Admitted
 
 logger = logging.getLogger(__name__)
 
@@ -71,12 +72,12 @@ class _Hub:
             for work in (self._listen_forever(), self._check_forever())
         ]
 
-    async def add(self, channel: bytes, watch: Watch, since: float | None) -> None:
+    async def add(self, channel: bytes, watch: Watch, since: Admitted | None) -> None:
         is_new = channel not in self.watches
         self.watches.setdefault(channel, set()).add(watch)
         if is_new:
             await asyncio.shield(self._send("SUBSCRIBE", channel))
-        elif channel in self._last_news and (since is None or self._last_news[channel] >= since):
+        elif (news := self._last_news.get(channel)) and not (since and news < since.monotonic_time):
             watch.wake()
 
     async def _send(self, *command: Any) -> None:
@@ -160,14 +161,20 @@ def _hub() -> _Hub:
 
 @asynccontextmanager
 async def watching(
-    thread_id: object, run_id: object = None, *, end_only: bool = False, since: float | None = None
+    thread_id: object,
+    run_id: object = None,
+    *,
+    end_only: bool = False,
+    since: Admitted | None = None,
 ) -> AsyncIterator[Watch]:
     """The first wake-up comes once nothing more can be missed.
 
-    It is left out if nothing has happened `since` that `time.monotonic()`.
+    It is left out if nothing has happened `since` the run was admitted.
     """
     channel = stream_key(thread_id).encode()
     watch = Watch(str(thread_id), str(run_id) if run_id else None, end_only)
+    if since:
+        watch.last_change = since.thread_updated_at
     try:
         await _hub().add(channel, watch, since)
         yield watch

@@ -13,7 +13,7 @@ from agentserver.core.encoding import dumps
 from agentserver.core.errors import DATABASE_FAULTS, BadRequest, NotFound
 from agentserver.core.rows import Columns
 from runs import lifecycle, recovery
-from runs.models import Run
+from runs.models import Admitted, Run
 from runs.streams.hub import Watch, watching
 from threads import access, state, values
 from threads.models import Thread
@@ -57,11 +57,11 @@ async def when_over(
 
 
 def body(run: Run, user: User | None) -> AsyncGenerator[bytes, None]:
-    return _body(run.thread_id, run.pk, user, run.unseen_until)
+    return _body(run.thread_id, run.pk, user, run.admitted)
 
 
 async def _body(
-    thread_id: UUID, run_id: UUID, user: User | None, since: float | None
+    thread_id: UUID, run_id: UUID, user: User | None, since: Admitted | None
 ) -> AsyncGenerator[bytes, None]:
     yield await _first_answer(thread_id, run_id, partial(_output_if_over, run_id, user), since)
 
@@ -76,7 +76,7 @@ def _output_if_over(run_id: UUID, user: User | None) -> Any:
 
 
 async def _first_answer(
-    thread_id: UUID, run_id: UUID, read: Callable[[], Any], since: float | None = None
+    thread_id: UUID, run_id: UUID, read: Callable[[], Any], since: Admitted | None = None
 ) -> Any:
     async with watching(thread_id, run_id, end_only=True, since=since) as watch:
         while True:
