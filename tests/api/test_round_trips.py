@@ -40,7 +40,7 @@ def counts(deployment, work):
 
 
 @pytest.mark.parametrize(
-    ("way", "most_statements", "most_commands"), [("wait", 23, 8), ("stream", 21, 14)]
+    ("way", "most_statements", "most_commands"), [("wait", 19, 7), ("stream", 19, 13)]
 )
 def test_a_one_node_run(counted, way, most_statements, most_commands):
     client = counted.client()
