@@ -146,13 +146,11 @@ def represented(
 
 @cache
 def _readers(shape: type[serializers.Serializer]) -> dict[str, tuple[Any, Any]]:
-    """DRF's own way to an attribute also allows for mappings and methods, at a cost."""
-    return {
-        name: (
-            attrgetter(str(field.source))
-            if type(field).get_attribute is serializers.Field.get_attribute
-            else field.get_attribute,
-            field.to_representation,
-        )
-        for name, field in _shared(shape).fields.items()
-    }
+    fields = _shared(shape).fields
+    return {name: (_getter(field), field.to_representation) for name, field in fields.items()}
+
+
+def _getter(field: serializers.Field) -> Any:
+    """DRF's own way to a plain attribute also allows for mappings and methods, at a cost."""
+    is_plain = type(field).get_attribute is serializers.Field.get_attribute and field.source != "*"
+    return attrgetter(str(field.source)) if is_plain else field.get_attribute
