@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 from django.conf import settings
@@ -38,7 +38,6 @@ class _ThreadRole(threading.local):
 
 
 _role = _ThreadRole()
-_pool = Pool(settings.POSTGRES_POOL_SIZE, "database")
 
 
 class Loan:
@@ -139,6 +138,11 @@ def drop_dead_connection() -> None:
         wrapper.close()
 
 
+@cache
+def _pool() -> Pool:
+    return Pool(settings.POSTGRES_POOL_SIZE, "database")
+
+
 def submit(work: Callable[[], T]) -> Future[T]:
     """Start database work without waiting for it."""
     in_context = partial(contextvars.copy_context().run, work)
@@ -146,14 +150,14 @@ def submit(work: Callable[[], T]) -> Future[T]:
     if lent := loan and loan.offer(in_context):
         return lent
     future: Future[T] = Future()
-    if not _pool.put(partial(_fulfil, future, partial(_on_live_connection, in_context))):
+    if not _pool().put(partial(_fulfil, future, partial(_on_live_connection, in_context))):
         metrics.pool_queued.add()
     return future
 
 
 def usage() -> tuple[int, int]:
     """How many of the pool's threads exist, and how many are at work."""
-    return _pool.threads, _pool.busy
+    return _pool().threads, _pool().busy
 
 
 def _on_live_connection(work: Callable[[], T]) -> T:
