@@ -83,8 +83,12 @@ def config() -> Http:
     return project.current().section("http", Http)
 
 
-def mount_prefix(of: project.Project, from_environment: str) -> str:
+def mount_prefix() -> str:
     """Empty, or `/a/b`. Settings read it, before logging can warn of the section's other keys."""
+    return mount_prefix_of(project.current(), env.text("MOUNT_PREFIX"))
+
+
+def mount_prefix_of(of: project.Project, from_environment: str) -> str:
     written = from_environment or of.section("http", _Mount).mount_prefix
     prefix = f"/{(written or '').strip('/')}".rstrip("/")
     if not _PREFIX.fullmatch(prefix):

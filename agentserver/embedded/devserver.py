@@ -162,7 +162,7 @@ class DevServer:
 
     def _url(self) -> str:
         written = {**self._project.env, **self._options.environ}.get("MOUNT_PREFIX", "")
-        return self._options.origin + http.mount_prefix(self._project, written.strip())
+        return self._options.origin + http.mount_prefix_of(self._project, written.strip())
 
     def _tick(self) -> None:
         time.sleep(TICK_SECONDS)
