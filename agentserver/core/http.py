@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import AliasChoices, ConfigDict, Field, field_validator
 
-from agentserver.core import project
+from agentserver.core import env, project
 from agentserver.core.env import ConfigError
 
 # A wildcard never lets these through: a list must name them in full.
