@@ -80,6 +80,8 @@ class Statements:
     def _checked(self, result: pq.abc.PGresult) -> pq.abc.PGresult:
         if result.status != pq.ExecStatus.FATAL_ERROR:
             return result
-        if self._libpq.status == pq.ConnStatus.BAD:
-            raise OperationalError(self._libpq.get_error_message())
+        # An error with no SQLSTATE is libpq's own, such as a write that failed.
+        from_the_server = result.error_field(pq.DiagnosticField.SQLSTATE)
+        if self._libpq.status == pq.ConnStatus.BAD or not from_the_server:
+            raise OperationalError(result.get_error_message())
         raise errors.error_from_result(result)

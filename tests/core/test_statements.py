@@ -1,9 +1,16 @@
+import signal
+from contextlib import closing
 from datetime import UTC, datetime
 
+import psutil
+import psycopg
 import pytest
 from django.db import DataError, OperationalError, connection, transaction
 
 from agentserver.core import db, statements
+from agentserver.embedded import EmbeddedServices
+from tests.harness import eventually, scratch_dir
+from tests.harness.dev import is_alive
 
 
 @pytest.fixture(autouse=True)
@@ -62,3 +69,16 @@ def test_a_lost_connection_is_an_operational_error():
         numbers()
     db.drop_dead_connection()
     assert db.execute("SELECT 1", {}) == [(1,)]
+
+
+def test_a_backend_that_quit_with_a_last_warning_is_an_operational_error():
+    """As at a crash. libpq reports the failed write, with no SQLSTATE and no bad status."""
+    with (
+        EmbeddedServices(scratch_dir(), valkey=False, durable=False) as services,
+        closing(psycopg.connect(services.postgres.uri, autocommit=True)) as raw,
+    ):
+        backend = psutil.Process(raw.info.backend_pid)
+        backend.parent().send_signal(signal.SIGQUIT)
+        eventually(lambda: not is_alive(backend))
+        with pytest.raises(psycopg.OperationalError):
+            statements.Statements(raw).rows(b"SELECT 1", [], keep_plan=True)
