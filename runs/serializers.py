@@ -3,6 +3,7 @@ from typing import Any
 from django.conf import settings
 from rest_framework import serializers
 
+from agentserver.core import compat
 from agentserver.core.encoding import Json
 from agentserver.core.errors import Invalid
 from agentserver.core.runconfig import Config
@@ -86,6 +87,16 @@ class RunCreate(AtCheckpoint):
     webhook = Text(required=False)
     feedback_keys = FeedbackKeys(required=False)
     langsmith_tracer = Tracer(required=False)
+
+    def validate_strict_resume(self, wanted: bool) -> bool:
+        if wanted and not compat.strict_resume.available:
+            raise serializers.ValidationError(compat.strict_resume.refusal)
+        return wanted
+
+    def validate_stream_mode(self, modes: list[str]) -> list[str]:
+        if "tools" in modes and not compat.tool_events.available:
+            raise serializers.ValidationError(compat.tool_events.refusal)
+        return modes
 
     def validate_webhook(self, url: str) -> str:
         policy.check(url)

@@ -8,11 +8,11 @@ from uuid import UUID
 from django.db import transaction
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot, StateUpdate
-from langgraph_sdk.runtime import AccessContext
 
 from agentserver.core import bridge, graphs, runconfig
 from agentserver.core.auth import Caller, User
 from agentserver.core.changes import Changes, atomic_changes
+from agentserver.core.compat import AccessContext
 from agentserver.core.encoding import Json, dumps
 from agentserver.core.errors import (
     DATABASE_FAULTS,

@@ -11,7 +11,7 @@ from django.db.models.lookups import Exact
 from langgraph_sdk import Auth
 from pydantic import Field
 
-from agentserver.core import bridge, project, usercode
+from agentserver.core import bridge, compat, project, usercode
 from agentserver.core.encoding import Json, plain
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import Forbidden
@@ -50,7 +50,7 @@ def app_rules() -> Auth | None:
     where = f"{project.current().path}: auth.path ({reference})"
     if not isinstance(found, Auth):
         raise ConfigError(f"{where}: expected a langgraph_sdk.Auth, not {type(found).__name__}")
-    if found._authenticate_handler is None:
+    if compat.authenticate_handler(found) is None:
         raise ConfigError(f"{where}: it has no @auth.authenticate handler")
     return found
 
@@ -124,7 +124,8 @@ class Caller:
 
     def authorize(self, resource: str, action: str, value: Json, field: str = "metadata") -> Q:
         """Run the most specific handler, which may edit `value`. Gives the rows it allows."""
-        if not (self.rules and self.user and (handler := _handler(self.rules, resource, action))):
+        handler = self.rules and compat.resource_handler(self.rules, resource, action)
+        if not (handler and self.user):
             return Q()
         context = Auth.types.AuthContext(
             permissions=self.user.permissions,
@@ -145,13 +146,6 @@ UNRESTRICTED = Caller()
 
 acting_for: ContextVar[User | None] = ContextVar("acting_for")
 """Whose graph this code belongs to. `get_client()` with no URL acts as that user."""
-
-
-def _handler(rules: Auth, resource: str, action: str) -> Any:
-    for key in ((resource, action), (resource, "*"), ("*", action), ("*", "*")):
-        if found := rules._handlers.get(key):
-            return found[-1]
-    return rules._global_handlers[-1] if rules._global_handlers else None
 
 
 def _as_filter(verdict: Any, field: str) -> Q:

@@ -17,6 +17,8 @@ import orjson
 from langgraph.types import Interrupt, Send
 from pydantic import BaseModel
 
+from agentserver.core import compat
+
 Json = dict[str, Any]
 
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_DATACLASS
@@ -61,8 +63,8 @@ def _simplified(value: Any) -> Any:
         case BaseModel():
             return value.model_dump(warnings=False, serialize_as_any=True)
         case Interrupt():
-            schema = {"response_schema": value.response_schema} if value.response_schema else {}
-            return {"value": value.value, "id": value.id, **schema}
+            shown, schema = {"value": value.value, "id": value.id}, compat.response_schema(value)
+            return {**shown, "response_schema": schema} if schema else shown
         case Send():
             return {"node": value.node, "input": value.arg}
         case type():

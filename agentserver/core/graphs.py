@@ -13,10 +13,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from langgraph_sdk.runtime import AccessContext, _ExecutionRuntime, _ReadRuntime
 
-from agentserver.core import backends, project, usercode
+from agentserver.core import backends, compat, project, usercode
 from agentserver.core.auth import User, acting_for
+from agentserver.core.compat import AccessContext
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import NotFound
 
@@ -62,7 +62,9 @@ async def opened(
     async with AsyncExitStack() as stack:
         stack.callback(acting_for.reset, acting_for.set(user))
         if isinstance(graph, _Factory):
-            given = {"config": config, "runtime": _runtime(access, user, context)}
+            given: dict[str, Any] = {"config": config}
+            if "runtime" in graph.wants.values():
+                given["runtime"] = compat.server_runtime(access, user, backends.store(), context)
             graph = await _built(graph_id, graph, given, stack)
         # Pregel.copy() validates the whole graph again, which each request would pay for.
         bound = object.__new__(type(graph))
@@ -97,6 +99,7 @@ def _wants(factory: Callable[..., Any]) -> dict[str, str]:
             continue
         hint = f"{parameter.annotation} {typing.get_args(parameter.annotation)}"
         if "Runtime" in hint or (name == "runtime" and "RunnableConfig" not in hint):
+            compat.require_server_runtime()
             wants[name] = "runtime"
         elif "config" not in wants.values() and (
             parameter.default is parameter.empty or "RunnableConfig" in hint or name == "config"
@@ -105,13 +108,6 @@ def _wants(factory: Callable[..., Any]) -> dict[str, str]:
         elif parameter.default is parameter.empty:
             raise TypeError(f"a factory takes a RunnableConfig and a ServerRuntime, not {name!r}")
     return wants
-
-
-def _runtime(access: AccessContext, user: User | None, context: Any) -> Any:
-    common: dict[str, Any] = {"access_context": access, "user": user, "store": backends.store()}
-    if access == "threads.create_run":
-        return _ExecutionRuntime(**common, context=context)
-    return _ReadRuntime(**common)
 
 
 async def _built(

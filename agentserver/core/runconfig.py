@@ -4,6 +4,7 @@ from typing import Any
 
 from rest_framework import serializers
 
+from agentserver.core import compat
 from agentserver.core.auth import User
 from agentserver.core.encoding import Json
 from agentserver.core.errors import BadRequest
@@ -18,7 +19,7 @@ _SERVER_KEYS = {
 _SERVER_PREFIXES = ("__", "langgraph_auth_")
 _CHECKPOINT_KEYS = {"checkpoint_id", "checkpoint_ns", "checkpoint_map"}
 # A RemoteGraph that is used as a subgraph resumes through these.
-REMOTE_RESUME_KEYS = ("__pregel_resuming", "__pregel_resume_map")
+REMOTE_RESUME_KEYS = (compat.RESUMING, compat.RESUME_MAP)
 
 
 class _KnownKeys(Options):

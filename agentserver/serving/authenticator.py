@@ -12,7 +12,7 @@ from langgraph_sdk import Auth
 from pydantic import BaseModel
 from starlette.requests import Request
 
-from agentserver.core import auth, bridge
+from agentserver.core import auth, bridge, compat
 from agentserver.core.auth import Caller, User
 from agentserver.core.encoding import Json, storable
 from agentserver.core.env import ConfigError
@@ -35,7 +35,7 @@ _STANDARD_FIELDS = ("identity", "display_name", "is_authenticated", "permissions
 class Authenticator:
     def __init__(self, rules: Auth, caching: auth.AuthCache | None) -> None:
         self._rules = rules
-        self._handler: Any = rules._authenticate_handler
+        self._handler: Any = compat.authenticate_handler(rules)
         self._wants = _wanted(self._handler)
         self._cache_keys = caching.cache_keys if caching else []
         self._cache: Any = TTLCache(caching.max_size, caching.ttl_seconds) if caching else {}

@@ -2,16 +2,13 @@
 
 import asyncio
 import contextvars
-import os
-from collections import deque
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
 import httpx
-from langgraph_sdk._async import client as sdk
 from starlette.types import Message, Scope
 
-from agentserver.core import auth, bridge, db
+from agentserver.core import auth, bridge, compat, db
 from agentserver.core.auth import UNRESTRICTED, Caller, acting_for
 from agentserver.core.lifespan import Role
 from agentserver.serving import front, gate
@@ -23,15 +20,8 @@ _running: set[asyncio.Task[None]] = set()
 
 
 def install(role: Role) -> None:
-    """Call before the app's code loads, since modules make clients as they are imported.
-
-    The SDK's own hook reaches only clients made before it, and its transport cannot stream.
-    """
-    os.environ["__LANGGRAPH_DEFER_LOOPBACK_TRANSPORT"] = "true"
-    vars(sdk).update(
-        get_asgi_transport=lambda: lambda **_: Transport(role),
-        _registered_transports=deque(maxlen=0),
-    )
+    """Call before the app's code loads, since modules make clients as they are imported."""
+    compat.route_in_process_clients(lambda: Transport(role))
 
 
 class Transport(httpx.AsyncBaseTransport):

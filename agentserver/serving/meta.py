@@ -10,7 +10,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from agentserver import __version__
-from agentserver.core import http, redis
+from agentserver.core import compat, http, redis
 from agentserver.core.api import ApiView, endpoint, reply
 from agentserver.core.encoding import Json
 from agentserver.core.serializers import Options
@@ -46,7 +46,8 @@ class Info(PublicView):
     @endpoint(tags=["system"])
     def get(self, request: Request) -> HttpResponse:
         """Versions and features."""
-        flags = {"assistants": True, "crons": True, "langsmith": False, "strict_resume": True}
+        flags = {"assistants": True, "crons": True, "langsmith": False}
+        flags["strict_resume"] = compat.strict_resume.available
         return reply(
             {
                 "version": __version__,

@@ -17,10 +17,9 @@ from langgraph.store.base import (
     Result,
     SearchItem,
     SearchOp,
-    validate_op_namespace,
 )
 
-from agentserver.core import db
+from agentserver.core import compat, db
 from agentserver.core.encoding import storable
 from agentserver.store import config, items, vectors
 from agentserver.store.embedding import Embedded, Embedder
@@ -104,7 +103,7 @@ class _Batch:
 
 
 def _checked(op: Op) -> Op:
-    validate_op_namespace(op)
+    compat.validate_op_namespace(op)
     match op:
         case PutOp(ttl=ttl) if ttl is not None and not 0 <= ttl <= config.LONGEST_TTL_MINUTES:
             raise InvalidOperation(f"ttl: must be from 0 to {config.LONGEST_TTL_MINUTES} minutes")

@@ -9,10 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from django.conf import settings
-from langgraph.errors import GraphDrained
-from langgraph.runtime import RunControl
 
-from agentserver.core import db
+from agentserver.core import compat, db
 from agentserver.core.encoding import described, dumps
 from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events.writer import AttemptLog
@@ -46,7 +44,7 @@ class Attempt:
         self.log = AttemptLog(
             str(run.thread_id), str(run.pk), claim.log_tail, claim.epoch, opens=run.attempt == 1
         )
-        self.control = RunControl()
+        self.control = compat.Drain()
         self.deadline = time.monotonic() + settings.BG_JOB_TIMEOUT_SECS
         self.draining: Future[None] = Future()
         self.stopped: Future[str] = Future()
@@ -64,7 +62,7 @@ class Attempt:
             self.stopped.set_result(cause)
 
     def drain(self) -> None:
-        self.control.request_drain()
+        self.control.request()
         with suppress(InvalidStateError):
             self.draining.set_result(None)
 
@@ -131,7 +129,7 @@ class Attempt:
         by_the_worker = Reason(Cause.WORKER)
         try:
             summary = await drivers.for_attempt(self).execute()
-        except GraphDrained:
+        except compat.GraphDrained:
             return Outcome(RunStatus.PENDING, Reason(Cause.SHUTDOWN))
         except LeaseLost:
             return None

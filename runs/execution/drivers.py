@@ -11,7 +11,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 from langsmith.utils import tracing_is_enabled
 
-from agentserver.core import graphs, runconfig
+from agentserver.core import compat, graphs, runconfig
 from agentserver.core.encoding import Json
 from runs.execution import resumption, toolcalls
 from runs.execution.translation import Translator
@@ -74,7 +74,7 @@ class Driver:
             **run.private.get("configurable", {}),
             **runconfig.user_values(run.user),
             **(self.kwargs["checkpoint"] or {}),
-            **({resumption.STRICT_RESUME: True} if self.kwargs["strict_resume"] else {}),
+            **({compat.STRICT_RESUME: True} if self.kwargs["strict_resume"] else {}),
             **ids,
         }
         metadata = {**run.config.get("metadata", {}), **run.metadata, **ids}
@@ -95,7 +95,7 @@ class Driver:
     def options(self, graph: Pregel) -> Json:
         return {
             "context": _context(graph, self.kwargs["context"]),
-            "control": self.attempt.control,
+            **self.attempt.control.options,
             **{k: self.kwargs[k] for k in ("interrupt_before", "interrupt_after", "durability")},
         }
 

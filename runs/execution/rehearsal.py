@@ -6,9 +6,8 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple, copy_checkpoint
 from langgraph.errors import InvalidUpdateError
 
+from agentserver.core.compat import COMMAND_TASK
 from agentserver.core.errors import DATABASE_FAULTS
-
-COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 class RefusedUpdateError(InvalidUpdateError):

@@ -15,17 +15,14 @@ from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.types import Command, StateSnapshot
 
 from agentserver.core import db
+from agentserver.core.compat import CHECKPOINTER, COMMAND_TASK, RESUME_MAP, RESUMING, STRICT_RESUME
 from agentserver.core.encoding import Json
 from agentserver.core.runconfig import REMOTE_RESUME_KEYS
-from runs.execution.rehearsal import COMMAND_TASK, try_update
+from runs.execution.rehearsal import try_update
 from runs.models import Run, RunStatus
 from threads import clock
 from threads.checkpoints.api import LeaseLost
 
-STRICT_RESUME = "__pregel_strict_resume"
-
-_RESUME_MAP = "__pregel_resume_map"
-_RESUMING = "__pregel_resuming"
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _ADDRESS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
@@ -69,7 +66,7 @@ async def plan(run: Run, graph: Any, config: Any, given: Any) -> Start | None:
 
 def _afresh(config: Any) -> Any:
     """Told to resume, a subgraph with memory would skip a call that it had not yet begun."""
-    return {**config, "configurable": {**config["configurable"], _RESUMING: False}}
+    return {**config, "configurable": {**config["configurable"], RESUMING: False}}
 
 
 async def _commanded(
@@ -114,9 +111,9 @@ async def _remainder(
     if resume is not None and (spent or _took_an_answer(run, before, since)):
         config = _without(config, STRICT_RESUME)
         resume = _unspent(resume, spent) if _is_map(resume) else {}
-    if spent and _is_map(remote := config["configurable"].get(_RESUME_MAP)):
-        config = _without(config, _RESUME_MAP)
-        config["configurable"][_RESUME_MAP] = _unspent(remote, spent)
+    if spent and _is_map(remote := config["configurable"].get(RESUME_MAP)):
+        config = _without(config, RESUME_MAP)
+        config["configurable"][RESUME_MAP] = _unspent(remote, spent)
     if _edits(base) == before["edits"]:
         return Start(Command(resume=resume, update=command.update, goto=command.goto), config)
     return Start(None if resume is None else Command(resume=resume), config)
@@ -221,7 +218,7 @@ async def _just_ran(graph: Any, snapshot: StateSnapshot) -> list[str]:
 
 def _through(graph: Any, config: Any) -> Any:
     # Naming the saver tells LangGraph that this graph owns the config's namespace.
-    return {"configurable": {**config["configurable"], "__pregel_checkpointer": graph.checkpointer}}
+    return {"configurable": {**config["configurable"], CHECKPOINTER: graph.checkpointer}}
 
 
 def _stops(breakpoints: str | Sequence[str], nodes: Sequence[str]) -> bool:

@@ -20,12 +20,19 @@ class Deployment:
 
     `valkey` is always this deployment's own, since pub/sub ignores database numbers. With
     `private_services`, so is `postgres`. Each has `stop()`, `start()` and `restart()`; Valkey
-    comes back empty. In any `env`, None unsets a variable.
+    comes back empty. In any `env`, None unsets a variable. `python` is the interpreter of the
+    processes that are started next.
     """
 
     def __init__(
-        self, config=session.CONFORMANCE_CONFIG, env=None, private_services=False, durable=False
+        self,
+        config=session.CONFORMANCE_CONFIG,
+        env=None,
+        private_services=False,
+        durable=False,
+        python=None,
     ):
+        self.python = python or session.SERVER_PYTHON
         self.config = Path(config).resolve()
         self.env = dict(env or {})
         self.processes = []
@@ -65,7 +72,7 @@ class Deployment:
     def manage(self, *args, env=None, check=True, input=None):
         """Runs a command to its end and returns the CompletedProcess, with text output."""
         result = subprocess.run(
-            [*AGENTSERVER, *map(str, args)],
+            [self.python, "-m", "agentserver", *map(str, args)],
             env=self.environ(env),
             cwd=self.config.parent,
             input=input or "",
@@ -117,7 +124,7 @@ class Deployment:
             self.database_uri = session.shared_postgres().uri_of(name)
 
     def _start(self, name, args, env, wait, url=None):
-        command = [*AGENTSERVER, name, *args]
+        command = [self.python, "-m", "agentserver", name, *args]
         process = Process(name, command, url=url, env=self.environ(env), cwd=self.config.parent)
         self.processes.append(process)
         return process.wait_until_ready() if wait else process

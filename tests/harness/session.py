@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,8 @@ from agentserver.embedded import EmbeddedServices
 
 ROOT = Path(__file__).resolve().parents[2]
 CONFORMANCE_CONFIG = ROOT / "tests/conformance/core/app/langgraph.json"
+# Serve from another environment, such as one with an older LangGraph. Clients stay as they are.
+SERVER_PYTHON = os.path.abspath(os.environ.get("AGENTSERVER_TEST_PYTHON") or sys.executable)
 
 # A developer's own servers and accounts must never be reached from a test.
 _FOREIGN = (

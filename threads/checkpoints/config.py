@@ -7,7 +7,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
 
-from agentserver.core import env, project
+from agentserver.core import compat, env, project
 from agentserver.core.env import ConfigError
 
 Backend = Literal["default", "mongo", "custom"]
@@ -29,7 +29,7 @@ class SerdeSection(project.Section):
     def serializer(self) -> JsonPlusSerializer:
         # An absent list is LangGraph's to decide, which follows LANGGRAPH_STRICT_MSGPACK.
         given = self.model_fields_set & SerdeSection.model_fields.keys() | {"pickle_fallback"}
-        return JsonPlusSerializer(**self.model_dump(include=given))
+        return compat.serializer(**self.model_dump(include=given))
 
 
 class CheckpointerSection(project.Section):

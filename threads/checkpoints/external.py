@@ -30,7 +30,8 @@ CAPABILITIES = {
 
 
 def implements(saver: BaseCheckpointSaver, method: str) -> bool:
-    return getattr(type(saver), method) is not getattr(BaseCheckpointSaver, method)
+    # Older versions of the base class lack the optional methods.
+    return getattr(type(saver), method, None) is not getattr(BaseCheckpointSaver, method, None)
 
 
 class ExternalSaver(BaseCheckpointSaver):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import orjson
 import ormsgpack
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, writes_sort_key
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from agentserver.core import db
+from agentserver.core import compat, db
 from agentserver.core.encoding import dumps, storable
 from agentserver.core.encryption import seal, unseal
 from threads.checkpoints import values
@@ -138,8 +138,8 @@ class History:
     seed: tuple[int, list[bytes]] | None = None
     writes: list[DumpedWrite] = field(default_factory=list)
 
-    def decoded(self, serde: SerializerProtocol) -> DeltaChannelHistory:
-        history = DeltaChannelHistory(writes=_loaded(serde, self.writes))
+    def decoded(self, serde: SerializerProtocol) -> Any:
+        history: dict[str, Any] = {"writes": _loaded(serde, self.writes)}
         if self.seed:
             history["seed"] = values.join(serde, *self.seed)
         return history
@@ -222,7 +222,7 @@ def _visible(rows: str | None) -> list[DumpedWrite]:
         _, task_id, index, _, _ = row
         if index < 0 or (task_id, index) not in chosen:
             chosen[task_id, index] = row
-    ordered = sorted(chosen.values(), key=lambda row: writes_sort_key(*row[:3]))
+    ordered = sorted(chosen.values(), key=lambda row: compat.writes_sort_key(*row[:3]))
     return [
         (task_id, channel, unseal(bytes.fromhex(data))) for _, task_id, _, channel, data in ordered
     ]

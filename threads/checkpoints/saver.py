@@ -13,7 +13,6 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
     get_checkpoint_id,
     get_checkpoint_metadata,
 )
@@ -69,12 +68,12 @@ class Saver(BaseCheckpointSaver[str]):
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
+    ) -> Mapping[str, Any]:
         return self._call(self._histories, Address.of(config), channels)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
+    ) -> Mapping[str, Any]:
         return await self._run(self._histories, Address.of(config), channels)
 
     def put(
@@ -176,9 +175,7 @@ class Saver(BaseCheckpointSaver[str]):
             return stored.decoded(self.serde)
         return None
 
-    def _histories(
-        self, address: Address, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
+    def _histories(self, address: Address, channels: Sequence[str]) -> Mapping[str, Any]:
         found = self._read(reading.histories, address, channels)
         return {channel: history.decoded(self.serde) for channel, history in found.items()}
 

@@ -9,14 +9,11 @@ from django.db import transaction
 from django.db.models import Count, F, QuerySet, Sum, TextField
 from django.db.models.functions import Cast, Coalesce, Length
 
-from agentserver.core import db
+from agentserver.core import compat, db
 from threads.checkpoints import reading
 from threads.checkpoints.layout import LANE_BITS, lane
 from threads.checkpoints.models import Checkpoint, Item, Write
 from threads.checkpoints.reading import Address
-
-# LangGraph's own channels, which are often empty and never rebuilt from their writes.
-_PLUMBING = ("branch:to:", "join:", "__start__", "__pregel_")
 
 _DELETE = """
     WITH items AS (DELETE FROM checkpoints_item WHERE thread_id = ANY(%(threads)s)),
@@ -117,7 +114,8 @@ def _detach(orphans: QuerySet[Checkpoint]) -> None:
     for row_id, body, *key in orphans.values_list("id", "body", *Address._fields):
         layout = reading.layout_of(bytes(body))
         empty = layout.header["channel_versions"].keys() - layout.places.keys()
-        channels = [channel for channel in empty if not channel.startswith(_PLUMBING)]
+        # LangGraph's own channels are often empty, and never rebuilt from their writes.
+        channels = [each for each in empty if not each.startswith(compat.INTERNAL_CHANNEL_PREFIXES)]
         inherited = None
         if channels:
             inherited = reading.as_inheritance(reading.histories(Address(*key), channels))

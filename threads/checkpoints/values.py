@@ -6,7 +6,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptWrite
+
+from agentserver.core.compat import DeltaSnapshot, TranscriptWrite
 
 BLOCK_LENGTH = 64
 SHORT_TEXT = 32
@@ -39,7 +40,7 @@ def load(serde: SerializerProtocol, dumped: bytes) -> Any:
 
 
 def split(serde: SerializerProtocol, value: Any) -> Pieces:
-    if isinstance(value, _TranscriptWrite):  # Read back as a list, which that channel accepts.
+    if isinstance(value, TranscriptWrite):  # Read back as a list, which that channel accepts.
         return Pieces(Shape.LIST, [dump(serde, entry.value) for entry in value.entries], value.base)
     shape, parts = _parts(value)
     return Pieces(shape, [dump(serde, part) for part in parts])
@@ -53,12 +54,12 @@ def join(serde: SerializerProtocol, shape: int, pieces: Sequence[bytes]) -> Any:
         case Shape.BLOCKS:
             return list(chain.from_iterable(parts))
         case Shape.SNAPSHOT:
-            return _DeltaSnapshot(parts)
+            return DeltaSnapshot(parts)
     return parts
 
 
 def _parts(value: Any) -> tuple[Shape, list[Any]]:
-    if isinstance(value, _DeltaSnapshot) and _is_worth_a_row_each(value.value):
+    if isinstance(value, DeltaSnapshot) and _is_worth_a_row_each(value.value):
         return Shape.SNAPSHOT, value.value
     if _is_worth_a_row_each(value):
         return Shape.LIST, value

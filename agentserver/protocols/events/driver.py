@@ -4,6 +4,7 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
+from agentserver.core import compat
 from agentserver.protocols.events import errors, wire
 from agentserver.protocols.events.wire import Namespace, Topic
 from runs.execution import drivers
@@ -31,7 +32,7 @@ class EventDriver(drivers.Driver):
         return summary
 
     async def stream(self, graph: Pregel, input: Any, config: Any) -> None:
-        # Imported here, since it needs parts of LangGraph that later versions lack.
+        # Imported here, since it needs parts of LangGraph that some versions lack.
         from agentserver.protocols.events import v3
 
         translator = v3.Translator(self.log, self.attempt.emit, self.asked_in)
@@ -53,8 +54,8 @@ class EventDriver(drivers.Driver):
         topic = Topic("input", self.asked_in.get(interrupt.id, ()), "input.requested")
         # The protocol says `payload`, and the Python SDK reads `value`.
         asked = {"payload": interrupt.value, "value": interrupt.value}
-        if interrupt.response_schema:
-            asked["response_schema"] = interrupt.response_schema
+        if schema := compat.response_schema(interrupt):
+            asked["response_schema"] = schema
         self.log(topic, {"interrupt_id": interrupt.id, **asked})
 
 

@@ -1,11 +1,6 @@
 """Refusals in the protocol's shape."""
 
-import inspect
-from functools import cache
-from importlib.metadata import version
-
-from langgraph.pregel import Pregel
-
+from agentserver.core import compat
 from agentserver.core.encoding import Json
 from agentserver.core.errors import explained
 
@@ -32,16 +27,5 @@ def status_and_body(error: Exception, command_id: int | None = None) -> tuple[in
 
 
 def require_support() -> None:
-    if not _has_v3_events():
-        raise Refusal(
-            "not_supported",
-            f'The event protocol needs astream_events(version="v3"), which LangGraph '
-            f"{version('langgraph')} lacks. Stream with /runs/stream, or install LangGraph 1.3.",
-        )
-
-
-@cache
-def _has_v3_events() -> bool:
-    # Not the inherited method: LangChain's names v3 too, only to refuse it.
-    own = vars(Pregel).get("astream_events")
-    return own is not None and "v3" in str(inspect.signature(own).parameters.get("version"))
+    if not compat.v3_events.available:
+        raise Refusal("not_supported", f"{compat.v3_events.refusal} Stream with /runs/stream.")

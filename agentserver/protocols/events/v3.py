@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from langchain_core.language_models._compat_bridge import message_to_events
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langgraph.stream import StreamChannel, StreamTransformer
 
+from agentserver.core import compat
 from agentserver.core.encoding import Json, plain
 from agentserver.protocols.events.wire import Namespace, Topic
 
@@ -102,7 +102,7 @@ class Translator:
         if isinstance(payload, dict) and "event" in payload:
             self._send_message_event(namespace, node, metadata.get("run_id", ""), payload)
         elif isinstance(payload, AIMessage) and not isinstance(payload, AIMessageChunk):
-            for event in message_to_events(payload, message_id=payload.id):
+            for event in compat.message_to_events(payload):
                 self._send_message_event(namespace, node, str(payload.id), dict(event))
 
     def _send_message_event(self, namespace: Namespace, node: Any, call: str, event: Json) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -19,6 +19,8 @@ from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.serializers import Options
 from agentserver.core.telemetry import metrics
 from agentserver.serving.monitoring import gauges
+
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class MetricsOptions(Options):
@@ -32,7 +34,7 @@ class Metrics(ApiView):
     def get(self, request: Request, query: Json) -> HttpResponse:
         """The deployment's metrics for Prometheus, or its queue and workers as JSON."""
         if query["format"] == "prometheus":
-            return HttpResponse(generate_latest(_Deployment()), CONTENT_TYPE_PLAIN_0_0_4)
+            return HttpResponse(generate_latest(_Deployment()), _TEXT_FORMAT)
         now = gauges.of_deployment()
         queue = {"n_pending": now["num_pending_runs"], "n_running": now["num_running_runs"]}
         workers = {name: now[f"workers_{name}"] for name in ("max", "active", "available")}
