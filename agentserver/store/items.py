@@ -17,10 +17,12 @@ from agentserver.store.models import StoreItem, StoreItems, item_id, path_of
 NEWEST_FIRST = ("-updated_at", "-id")
 SWEEP_BATCH = 1000
 
+# jsonb_to_recordset reads a JSON null, which a NaN becomes, as SQL's NULL.
 _UPSERT = """
 INSERT INTO store_item AS item
     (id, namespace, path, key, value, embedded_fields, ttl, expires_at, created_at, updated_at)
-SELECT id, namespace, path, key, value, embedded_fields, minutes * interval '1 minute',
+SELECT id, namespace, path, key, coalesce(value, 'null'), embedded_fields,
+    minutes * interval '1 minute',
     statement_timestamp() + minutes * interval '1 minute',
     statement_timestamp(), statement_timestamp()
 FROM jsonb_to_recordset(%(rows)s::jsonb) AS given (
@@ -113,7 +115,7 @@ def _row(pk: UUID, op: PutOp) -> Json:
         "namespace": op.namespace,
         "path": path_of(op.namespace),
         "key": op.key,
-        "value": op.value or {},
+        "value": op.value,
         "embedded_fields": embedded_fields(op),
         "minutes": op.ttl,
     }

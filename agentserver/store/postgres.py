@@ -1,7 +1,7 @@
 """The `BaseStore` over our tables, the same for graphs and for the HTTP routes."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import nullcontext
 from typing import Any
@@ -107,8 +107,6 @@ def _checked(op: Op) -> Op:
     match op:
         case PutOp(ttl=ttl) if ttl is not None and not 0 <= ttl <= config.LONGEST_TTL_MINUTES:
             raise InvalidOperation(f"ttl: must be from 0 to {config.LONGEST_TTL_MINUTES} minutes")
-        case PutOp(value=value) if not isinstance(value, Mapping | None):
-            raise InvalidOperation(f"value: must be a mapping, not {type(value).__name__}")
         case SearchOp() | ListNamespacesOp() if min(op.limit, op.offset) < 0:
             raise InvalidOperation("limit and offset cannot be negative")
         case SearchOp(query=str(query)):

@@ -74,7 +74,7 @@ class StoreListNamespaces(Paging):
 class StoreItem(serializers.Serializer):
     namespace = Labels()
     key = Text()
-    value = Object()
+    value = Anything(help_text="An object, or any JSON value that a graph stored.")
     created_at = serializers.DateTimeField()
     updated_at = serializers.DateTimeField()
 

@@ -90,6 +90,40 @@ def test_agrees_with_the_in_memory_store(store, root, seed):
         assert store.list_namespaces(**options) == fresh.list_namespaces(**options), options
 
 
+@pytest.mark.parametrize(
+    "value",
+    [*LEAVES[1:], False, 0, 0.0, {}, '{"a": 1}', "null", '"quoted"', "true", [None, {"a": [1]}]],
+    ids=repr,
+)
+def test_any_json_value_comes_back_as_it_was_put(store, root, value):
+    store.put((root,), "alone", value)
+    store.batch([PutOp((root,), "batched", value), PutOp((root,), "deleted", None)])
+    found = [store.get((root,), "alone"), *store.search((root,))]
+    assert [repr(item.value) for item in found] == [repr(value)] * 3
+
+    store.put((root,), "alone", None)
+    assert keys(store, root) == ["batched"]
+
+
+def test_a_value_that_json_lacks_is_stored_as_it_would_be_in_a_field(store, root):
+    for key, value in {"nan": float("nan"), "tuple": (1, "a"), "nul": "a\0"}.items():
+        store.put((root,), key, value)
+    found = {item.key: item.value for item in store.search((root,))}
+    assert found == {"nan": None, "tuple": [1, "a"], "nul": "a\ufffd"}
+
+
+def test_a_value_that_is_no_object_is_filtered_as_an_object_with_no_fields(store, root):
+    others = {"empty": {}, "list": [{"a": 1}], "name": "a", "number": 1, "text": '{"a": 1}'}
+    for key, value in {"object": {"a": 1}, **others}.items():
+        store.put((root,), key, value)
+    for wanted in ({"a": 1}, {"a": {"$eq": 1}}, {"a": {"$gt": 0}}):
+        assert keys(store, root, filter=wanted) == ["object"]
+    for wanted in ({"a": None}, {"a": {"$ne": 1}}):
+        assert keys(store, root, filter=wanted) == list(others)
+    for wanted in ({"0": {"a": 1}}, {"a": {}}):
+        assert keys(store, root, filter=wanted) == []
+
+
 def test_a_batch_reads_before_it_writes_and_its_last_put_wins(store, root):
     namespace = (root,)
     store.put(namespace, "k", {"n": 0})

@@ -1,6 +1,7 @@
 """Semantic search in process, where the size at which the index takes over can be lowered."""
 
 import asyncio
+import json
 import random
 
 import pytest
@@ -13,6 +14,8 @@ from agentserver.core.env import ConfigError
 from agentserver.store import config, vectors
 from agentserver.store.embedding import Embedder
 from agentserver.store.errors import EmbeddingFailed
+from agentserver.store.management.commands import reembed
+from agentserver.store.models import StoreItem
 from agentserver.store.postgres import PostgresStore
 
 DIMS = 6
@@ -85,6 +88,25 @@ def test_vectors_may_be_wider_than_a_full_precision_index(root, monkeypatch, dim
     store = indexed(lambda texts: scatter(texts, dims), dims)
     store.batch(PutOp((root,), text, {"text": text}) for text in "abc")
     assert ranking(store, root, query="b", limit=1) == pytest.approx({"b": 1})
+
+
+def test_values_that_are_no_objects_are_embedded_and_embedded_again(root):
+    store = indexed(scatter)
+    store.put((root,), "text", '{"text": "a"}', index=["$"])
+    store.put((root,), "zero", 0, index=["$"])
+    store.put((root,), "list", ["a", "b"], index=["[*]"])
+    store.put((root,), "has no such field", '{"text": "a"}')
+
+    def check():
+        for key, query in {"text": json.dumps('{"text": "a"}'), "zero": "0", "list": "b"}.items():
+            assert ranking(store, root, query=query, limit=1) == pytest.approx({key: 1})
+        assert ranking(store, root, query="a")["has no such field"] is None
+
+    check()
+    with connection.cursor() as cursor:
+        cursor.execute("DELETE FROM store_vector")
+    reembed._embed(store.embedder, list(StoreItem.objects.under([root])))
+    check()
 
 
 def test_a_zero_vector_scores_zero(root):

@@ -1,11 +1,15 @@
 """The /store routes of an app with an index and a default TTL."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from html import escape
 from pathlib import Path
 
 import pytest
 
+from agentserver.store.models import item_id
+from tests.console.support import Staff, add_staff
 from tests.harness import Deployment, eventually
 
 POOL_SIZE = 3
@@ -65,6 +69,20 @@ def test_graphs_and_routes_share_one_index(client, root, scores):
     assert list(scores("tea")) == ["by graph", "by api"]
 
 
+def test_clients_and_staff_read_any_value_that_a_graph_stored(deployment, client, root):
+    values = {"text": '{"a": 1}', "empty": "", "zero": 0, "no": False, "list": [1, {"a": None}]}
+    client.runs.wait(None, "notes", input={"namespace": [root], "values": values})
+    add_staff(deployment, "audrey", "Auditor")
+    auditor = Staff(deployment, "audrey")
+
+    found = client.store.search_items([root], query="cat")["items"]
+    assert {item["key"]: item["value"] for item in found} == values
+    for key, value in values.items():
+        assert repr(client.store.get_item([root], key)["value"]) == repr(value)
+        page = auditor.get(f"store/storeitem/{item_id([root], key)}/")
+        assert f"<pre>{escape(json.dumps(value, indent=2))}</pre>" in page.text
+
+
 def test_a_failed_embedding_is_502_and_keeps_the_old_value(client, http, root):
     client.store.put_item([root], "k", {"text": "cat"})
     body = {"namespace": [root], "key": "k", "value": {"text": "fail"}}
@@ -117,6 +135,7 @@ def test_nul_becomes_the_replacement_character_everywhere(client, root, scores):
         {"index": "text"},
         {"index": [1]},
         {"key": 1},
+        {"value": "text"},
         {"namespace": "a"},
         {"namespace": [None]},
         {"namespace": ["a"] * 101},

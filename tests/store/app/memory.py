@@ -2,7 +2,7 @@ import asyncio
 import os
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
@@ -35,6 +35,7 @@ async def custom_store():
 class Notes(TypedDict, total=False):
     namespace: list[str]
     save: dict[str, str]
+    values: dict[str, Any]
     query: str
     found: list[str]
 
@@ -43,6 +44,8 @@ async def take_notes(state: Notes, runtime: Runtime):
     namespace = tuple(state["namespace"])
     for key, text in state.get("save", {}).items():
         runtime.store.put(namespace, key, {"text": text})  # On the event loop's own thread.
+    for key, value in state.get("values", {}).items():
+        await runtime.store.aput(namespace, key, value)
     found = await runtime.store.asearch(namespace, query=state.get("query"))
     return {"found": [item.key for item in found]}
 
