@@ -6,6 +6,12 @@ from django.apps import AppConfig
 class WiringConfig(AppConfig):
     name = "agentserver"
 
+    def import_models(self) -> None:
+        super().import_models()
+        # Before the models of a project's own apps, which may import the SDK's cache.
+        compat = import_module("agentserver.core.compat")
+        compat.serve_sdk_cache(import_module("agentserver.core.appcache"))
+
     def ready(self) -> None:
         import_module("agentserver.celery")
         import_module("agentserver.protocols.events.driver")

@@ -6,12 +6,14 @@ looking at what is installed, since LangGraph, its SDK and its checkpoint packag
 
 import inspect
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
+from types import ModuleType
 from typing import Any, Literal
 
 import httpx
@@ -207,6 +209,30 @@ def resource_handler(rules: Auth, resource: str, action: str) -> Any:
         if found := rules._handlers.get(key):
             return found[-1]
     return rules._global_handlers[-1] if rules._global_handlers else None
+
+
+def serve_sdk_cache(backend: ModuleType) -> None:
+    """Make `langgraph_sdk.cache`, which came with langgraph-sdk 0.3.10, call our functions.
+
+    On import it looks for the official server's package, which an app's environment may hold.
+    That package is hidden meanwhile, so that none of its code runs.
+    """
+    official = "langgraph_api.cache"
+    hidden = {} if official in sys.modules else {official: None}
+    sys.modules.update(hidden)  # type: ignore[arg-type]
+    try:
+        sdk_cache = import_module("langgraph_sdk.cache")
+    except ImportError:
+        return
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+    vars(sdk_cache).update(
+        _cache_get=backend.cache_get,
+        _cache_set=backend.cache_set,
+        _api_swr=backend.swr,
+        SWRResult=backend.SWRResult,
+    )
 
 
 def route_in_process_clients(transport: Callable[[], httpx.AsyncBaseTransport]) -> None:
