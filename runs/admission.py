@@ -47,6 +47,8 @@ class Origin:
     """The thread's id comes from `threads.derived`, not from the client."""
     base_url: str = ""
     """Where the client reached this server, for feedback URLs."""
+    api_url: str = ""
+    """The address at which this process listens. Unlike `base_url`, no client can choose it."""
     tools: list[Json] | None = None
     """Tool definitions in place of those that the assistant has for production."""
 
@@ -102,19 +104,21 @@ def _describe(
     run: Run, assistant: Definition, caller: Caller, options: Json, origin: Origin
 ) -> None:
     given, context = runconfig.mirrored(options.get("config", {}), options.get("context"))
+    if not options.get("context"):  # Then it is a copy of `configurable`, and follows its rule.
+        context = runconfig.with_identity(context, caller.user)
     sent = given.get("configurable", {})
     run.graph_id, run.assistant_version = assistant.graph_id, assistant.version
     run.multitask_strategy, run.webhook = options["multitask_strategy"], options.get("webhook")
     run.config = runconfig.merged(assistant.config, given)
     run.config["configurable"] = {
-        **runconfig.without_claims(run.config["configurable"], caller.user),
+        **runconfig.with_identity(run.config["configurable"], caller.user),
         **{key: sent[key] for key in runconfig.REMOTE_RESUME_KEYS if key in sent},
         **origin.configurable,
         **_names(run),
     }
     run.kwargs = {
         **{name: options.get(name) for name in _KWARGS},
-        "context": runconfig.without_claims({**assistant.context, **context}, caller.user),
+        "context": runconfig.without_claims({**assistant.context, **context}),
         "subgraphs": options["stream_subgraphs"],
     }
     private = {
@@ -123,6 +127,7 @@ def _describe(
         "driver": origin.driver,
         "request": telemetry.of_request(),
         "base_url": options.get("feedback_keys") and origin.base_url,
+        "api_url": origin.api_url,
     }
     run.private = {name: value for name, value in private.items() if value}
 

@@ -104,8 +104,8 @@ class RunCreate(AtCheckpoint):
 
     def validate(self, given: Json) -> Json:
         given = super().validate(given)
-        if given.get("command") and given.get("input"):
-            raise serializers.ValidationError({"input": "Send input or command, not both."})
+        if given.get("command"):
+            given.pop("input", None)  # Chat clients send the whole conversation with an answer.
         if "checkpoint" not in given and (
             configurable := given.get("config", {}).get("configurable")
         ):

@@ -3,9 +3,11 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework.request import Request
+from starlette.types import Scope
 
 from agentserver.core import db, headers
 from agentserver.core.api import ApiView, LiveResponse, endpoint, no_content, page, reply
@@ -34,7 +36,15 @@ def origin_of(view: ApiView, *same_in_a_repeat: Any) -> Origin:
         private_configurable=from_headers,
         key=idempotency.Key.of(view.caller.identity, key, same_in_a_repeat),
         base_url=f"{view.request.scheme}://{host}{root}" if host else root,
+        api_url=_listening_at(view.scope),
     )
+
+
+def _listening_at(scope: Scope) -> str:
+    host, port = scope.get("server") or (None, None)
+    if not port:
+        return ""
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}{settings.MOUNT_PREFIX}"
 
 
 class RunView(ApiView):

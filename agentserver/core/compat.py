@@ -38,9 +38,12 @@ RESUMING = "__pregel_resuming"
 RESUME_MAP = "__pregel_resume_map"
 STRICT_RESUME = "__pregel_strict_resume"
 CHECKPOINTER = "__pregel_checkpointer"
+RUNTIME = "__pregel_runtime"
 
 COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
 """The task id under which a command's writes are stored."""
+
+DEFAULT_RECURSION_LIMIT: int = _optional("langgraph._internal._config", "DEFAULT_RECURSION_LIMIT")
 
 INTERNAL_CHANNEL_PREFIXES = ("branch:to:", "join:", "__start__", "__pregel_")
 

@@ -10,15 +10,20 @@ from functools import cache
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
+from langgraph.runtime import Runtime
 
-from agentserver.core import backends, compat, project, usercode
+from agentserver.core import backends, compat, project, runconfig, usercode
 from agentserver.core.auth import User, acting_for
 from agentserver.core.compat import AccessContext
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import NotFound
+
+_FOR_EXECUTION = "__is_for_execution__"
+_NAMES = ("graph_id", "assistant_id", "thread_id")
 
 
 @dataclass(frozen=True)
@@ -62,16 +67,48 @@ async def opened(
     async with AsyncExitStack() as stack:
         stack.callback(acting_for.reset, acting_for.set(user))
         if isinstance(graph, _Factory):
-            given: dict[str, Any] = {"config": config}
+            given: dict[str, Any] = {"config": _factory_config(config, access)}
             if "runtime" in graph.wants.values():
                 given["runtime"] = compat.server_runtime(access, user, backends.store(), context)
             graph = await _built(graph_id, graph, given, stack)
+            _keep_edits(config, given["config"])
         # Pregel.copy() validates the whole graph again, which each request would pay for.
         bound = object.__new__(type(graph))
         vars(bound).update(vars(graph))
         bound.checkpointer = checkpointer or backends.checkpointer()
         bound.store = backends.store()
+        if bound.config and "configurable" in bound.config:
+            # After `.with_config(config)`, each read would be of the run's first checkpoint.
+            unwanted = (*runconfig.STARTING_POINT_KEYS, compat.RUNTIME)
+            bound.config = runconfig.without(bound.config, *unwanted)
         yield bound
+
+
+def _factory_config(config: Any, access: AccessContext) -> Any:
+    """A whole `RunnableConfig`, which also says whether the graph is about to run."""
+    configurable = config["configurable"]
+    names = {key: configurable[key] for key in _NAMES if key in configurable}
+    return {
+        "callbacks": None,
+        "recursion_limit": compat.DEFAULT_RECURSION_LIMIT,
+        # Without `run_id`, which a model that the factory calls would take for its own.
+        **{key: value for key, value in config.items() if key != "run_id"},
+        "tags": list(config.get("tags", ())),
+        "metadata": {**config.get("metadata", {}), **names},
+        "configurable": {
+            **configurable,
+            _FOR_EXECUTION: access == "threads.create_run",
+            compat.RUNTIME: Runtime(store=backends.store()),  # Where `get_store()` looks.
+        },
+    }
+
+
+def _keep_edits(config: Any, edited: Any) -> None:
+    """What a factory changes in its config holds for the use that it was called for."""
+    has_limit = "recursion_limit" in config
+    config.update(runconfig.without(edited, _FOR_EXECUTION, compat.RUNTIME))
+    if not has_limit and config.get("recursion_limit") == compat.DEFAULT_RECURSION_LIMIT:
+        del config["recursion_limit"]  # It would override a limit that the graph has itself.
 
 
 def _source(graph_id: str, target: Any) -> Pregel | _Factory:
@@ -114,8 +151,12 @@ async def _built(
     graph_id: str, factory: _Factory, given: dict[str, Any], stack: AsyncExitStack
 ) -> Pregel:
     arguments = {name: given[kind] for name, kind in factory.wants.items()}
-    # A plain function may block. For the async kinds this call only makes an object.
-    made = await usercode.entered(await asyncio.to_thread(factory.build, **arguments), stack)
+    outer = var_child_runnable_config.set(given["config"])  # For `get_config()`.
+    try:
+        # A plain function may block. For the async kinds this call only makes an object.
+        made = await usercode.entered(await asyncio.to_thread(factory.build, **arguments), stack)
+    finally:
+        var_child_runnable_config.reset(outer)
     try:
         return _compiled(made)
     except TypeError as error:

@@ -20,6 +20,8 @@ _SERVER_PREFIXES = ("__", "langgraph_auth_")
 _CHECKPOINT_KEYS = {"checkpoint_id", "checkpoint_ns", "checkpoint_map"}
 # A RemoteGraph that is used as a subgraph resumes through these.
 REMOTE_RESUME_KEYS = (compat.RESUMING, compat.RESUME_MAP)
+STARTING_POINT_KEYS = (*_CHECKPOINT_KEYS, *REMOTE_RESUME_KEYS, compat.STRICT_RESUME)
+"""Where and how one call of a graph begins."""
 
 
 class _KnownKeys(Options):
@@ -73,17 +75,34 @@ def merged(*configs: Json) -> Json:
     return {**result, "configurable": own_values(result["configurable"])}
 
 
-def without_claims(values: Json, user: User | None) -> Json:
-    """A context or `configurable` in which the client has not said who it is, or its tools."""
-    kept = {key: value for key, value in values.items() if not key.startswith("langgraph_auth_")}
-    kept.pop(TOOLS_KEY, None)
-    return {**kept, "user_id": user.identity} if user and "user_id" in kept else kept
+def without(config: Any, *keys: str) -> Any:
+    """A copy of the config that lacks these keys of `configurable`."""
+    configurable = {k: v for k, v in config["configurable"].items() if k not in keys}
+    return {**config, "configurable": configurable}
+
+
+def without_claims(context: Json) -> Json:
+    """A context in which the client has not said who it is, or which tools it has."""
+    return {
+        key: value
+        for key, value in context.items()
+        if not (key.startswith("langgraph_auth_") or key == TOOLS_KEY)
+    }
+
+
+def with_identity(values: Json, user: User | None) -> Json:
+    """In `configurable`, an authenticated caller cannot name another `user_id`."""
+    return {**values, "user_id": user.identity} if user and "user_id" in values else values
 
 
 def user_values(user: User | None) -> Json:
     """How a graph learns who it is working for."""
     if user is None:
-        return {}
+        return {
+            "langgraph_auth_user": None,
+            "langgraph_auth_user_id": "",
+            "langgraph_auth_permissions": [],
+        }
     return {
         "user_id": user.identity,
         "langgraph_auth_user": user,

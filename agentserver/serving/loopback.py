@@ -132,6 +132,5 @@ def _scope(request: httpx.Request) -> Scope:
         "raw_path": request.url.raw_path.partition(b"?")[0],
         "query_string": request.url.query,
         "headers": [(name.lower(), value) for name, value in request.headers.raw],
-        "server": (request.url.host, 80),
         "client": ("127.0.0.1", 0),
     }

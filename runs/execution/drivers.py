@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import fields, is_dataclass, replace
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
@@ -11,10 +12,11 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 from langsmith.utils import tracing_is_enabled
 
-from agentserver.core import compat, graphs, runconfig
+from agentserver.core import compat, env, graphs, runconfig
 from agentserver.core.encoding import Json
 from runs.execution import resumption, toolcalls
 from runs.execution.translation import Translator
+from runs.models import Run
 from threads import clock
 from threads.checkpoints import api as checkpoints
 from threads.commands import to_command
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from runs.execution.attempt import Attempt
 
 _MODES_WITH_CHECKPOINT_IDS = {"checkpoints", "debug"}
+_LANGGRAPH_VERSION = version("langgraph")
 
 registry: dict[str, type["Driver"]] = {}
 """By the name that `Origin.driver` gives. Runs store that name, so it must never change."""
@@ -77,7 +80,7 @@ class Driver:
             **({compat.STRICT_RESUME: True} if self.kwargs["strict_resume"] else {}),
             **ids,
         }
-        metadata = {**run.config.get("metadata", {}), **run.metadata, **ids}
+        metadata = {**run.config.get("metadata", {}), **run.metadata, **_circumstances(run), **ids}
         return {**run.config, "run_id": run.pk, "configurable": configurable, "metadata": metadata}
 
     async def input(self, graph: Pregel, head: Any) -> Any:
@@ -127,6 +130,17 @@ class Driver:
     def _tracing(self) -> AbstractContextManager[Any]:
         wanted = self.kwargs["langsmith_tracer"]
         return tracing_v2_enabled(**wanted) if wanted and tracing_is_enabled() else nullcontext()
+
+
+def _circumstances(run: Run) -> Json:
+    """What a graph's metadata says about this attempt and the server that makes it."""
+    url = settings.PUBLIC_URL or env.text("LANGGRAPH_API_URL") or run.private.get("api_url")
+    return {
+        "run_attempt": run.attempt,
+        "langgraph_api_url": url,
+        "langgraph_version": _LANGGRAPH_VERSION,
+        "langgraph_host": "self-hosted",
+    }
 
 
 def _context(graph: Pregel, context: Json) -> Any:

@@ -17,7 +17,7 @@ from langgraph.types import Command, StateSnapshot
 from agentserver.core import db
 from agentserver.core.compat import CHECKPOINTER, COMMAND_TASK, RESUME_MAP, RESUMING, STRICT_RESUME
 from agentserver.core.encoding import Json
-from agentserver.core.runconfig import REMOTE_RESUME_KEYS
+from agentserver.core.runconfig import REMOTE_RESUME_KEYS, without
 from runs.execution.rehearsal import try_update
 from runs.models import Run, RunStatus
 from threads import clock
@@ -38,7 +38,7 @@ class Start:
 
 
 def at_head(config: Any) -> Any:
-    return _without(config, *_ADDRESS, *REMOTE_RESUME_KEYS)
+    return without(config, *_ADDRESS, *REMOTE_RESUME_KEYS)
 
 
 async def plan(run: Run, graph: Any, config: Any, given: Any) -> Start | None:
@@ -109,10 +109,10 @@ async def _remainder(
     command, config = _by_interrupt_id(first.input, before), first.config
     spent, resume = await _spent(before, saver, base), command.resume
     if resume is not None and (spent or _took_an_answer(run, before, since)):
-        config = _without(config, STRICT_RESUME)
+        config = without(config, STRICT_RESUME)
         resume = _unspent(resume, spent) if _is_map(resume) else {}
     if spent and _is_map(remote := config["configurable"].get(RESUME_MAP)):
-        config = _without(config, RESUME_MAP)
+        config = without(config, RESUME_MAP)
         config["configurable"][RESUME_MAP] = _unspent(remote, spent)
     if _edits(base) == before["edits"]:
         return Start(Command(resume=resume, update=command.update, goto=command.goto), config)
@@ -275,8 +275,3 @@ def _is_map(resume: Any) -> bool:
 def _root_checkpoint_id(config: Any) -> str | None:
     configurable = config["configurable"]
     return None if configurable.get("checkpoint_ns") else configurable.get("checkpoint_id")
-
-
-def _without(config: Any, *keys: str) -> Any:
-    configurable = {k: v for k, v in config["configurable"].items() if k not in keys}
-    return {**config, "configurable": configurable}

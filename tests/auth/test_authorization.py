@@ -69,10 +69,16 @@ def test_the_user_cannot_be_forged_through_context_config_or_headers(alice, bob)
     assistant = alice.assistants.create("probe", context=claim)["assistant_id"]
     for result in [
         alice.runs.wait(None, "probe", input={}, context=claim),
+        alice.runs.wait(None, assistant, input={}),
+    ]:
+        # The context is the app's own, where `user_id` may name a customer, say.
+        assert result["result"].pop("context") == {"user_id": bob.identity, "tone": "warm"}
+        assert result["result"]["configurable"]["user_id"] == alice.identity
+        assert bob.identity not in json.dumps(result)
+    for result in [
         alice.runs.wait(None, "probe", input={}, config={"configurable": claim}),
         alice.runs.wait(None, "probe", input={}, config=claim),
         alice.runs.wait(None, "probe", input={}, headers=claim),
-        alice.runs.wait(None, assistant, input={}),
     ]:
         seen = result["result"]["configurable"]
         assert (seen["user_id"], seen["tone"]) == (alice.identity, "warm")

@@ -87,6 +87,9 @@ STORIES = {
     ),
     "resume in a task": Story("functional", [INPUT, resume(1)], "p=1 q=2", "", [resume(2)]),
     "resume with update": Story("questions", [INPUT, resume(1, **EDIT)], "edit p=1", "q"),
+    "resume with input": Story(
+        "questions", [INPUT, resume(1) | {"input": {"log": ["again"]}}], "p=1", "q"
+    ),
     "update": Story("line", [STOP_AT_B, {"command": EDIT}], "a edit b c"),
     "update and goto": Story("line", [INPUT, {"command": EDIT | {"goto": "c"}}], "a b c edit c"),
     "send": Story("line", [INPUT, {"command": {"goto": {"node": "c", "input": {}}}}], "a b c c"),
