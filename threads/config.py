@@ -1,5 +1,5 @@
 from functools import cache
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ LONGEST_TTL_MINUTES = 100 * 365 * 24 * 60
 class TtlConfig(project.Section):
     strategy: Literal["delete", "keep_latest"] = "delete"
     default_ttl: float | None = Field(None, gt=0, le=LONGEST_TTL_MINUTES)
-    sweep_interval_minutes: float | None = Field(None, gt=0)
+    sweep_interval_minutes: Annotated[float | None, project.EmptyIsUnset] = Field(None, gt=0)
     sweep_limit: int = Field(1000, ge=1)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, IPvAnyNetwork
 
 from agentserver.core import env, project
-from agentserver.core.project import Section
+from agentserver.core.project import EmptyIsUnset, Section
 
 _TEMPLATE = re.compile(r"\$\{\{\s*(.*?)\s*\}\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -24,12 +24,13 @@ _RESERVED_HEADERS = {
     "webhook-signature",
 }
 _SHORTEST_KEY_BYTES = 16
+_Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class UrlRules(Section):
     require_https: bool = True
-    allowed_domains: list[str] | None = None
-    allowed_ports: list[Annotated[int, Field(ge=1, le=65535)]] | None = None
+    allowed_domains: Annotated[list[str] | None, EmptyIsUnset] = None
+    allowed_ports: Annotated[list[_Port] | None, EmptyIsUnset] = None
     allowed_networks: list[IPvAnyNetwork] = []
     max_url_length: int = Field(default=2048, ge=1)
     disable_loopback: bool = True

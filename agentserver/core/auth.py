@@ -18,9 +18,9 @@ from agentserver.core.errors import Forbidden
 
 
 class AuthCache(project.StrictSection):
-    cache_keys: list[str] = Field(min_length=1)
-    ttl_seconds: float = Field(60, gt=0)
-    max_size: int = Field(1000, ge=1)
+    cache_keys: list[str] = []
+    ttl_seconds: float = Field(60, ge=0)
+    max_size: int = Field(1000, ge=0)
 
 
 class AuthOpenApi(project.Section):

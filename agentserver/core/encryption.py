@@ -71,7 +71,7 @@ def check_settings() -> None:
     for name in ("LANGGRAPH_AES_JSON_KEYS", "LANGGRAPH_ENCRYPTION"):
         if env.text(name):
             raise env.ConfigError(f"{name} {advice}")
-    if project.current().document.get("encryption"):
+    if project.current().document.get("encryption") not in (None, {}, {"path": None}):
         raise env.ConfigError(f"{project.current().path}: encryption.path {advice}")
 
 

@@ -41,7 +41,7 @@ class Cors(project.StrictSection):
     allow_headers: list[str] | None = None
     allow_credentials: bool | None = None
     expose_headers: list[str] | None = None
-    max_age: int | None = Field(None, ge=0)
+    max_age: int | None = Field(None, ge=-1)
 
     @field_validator("allow_origin_regex")
     @classmethod

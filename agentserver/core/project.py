@@ -1,6 +1,5 @@
 """The user's `langgraph.json`. Each app describes and reads its own section."""
 
-import io
 import json
 import logging
 import os
@@ -10,8 +9,15 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from dotenv import dotenv_values
-from dotenv.parser import parse_stream
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from agentserver.core.env import ConfigError
 
@@ -25,6 +31,15 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="allow", frozen=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_the_default(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        # A key whose default is None keeps its null, to which it may give a meaning.
+        defaulted = {name for name, field in cls.model_fields.items() if field.default is not None}
+        return {k: v for k, v in given.items() if v is not None or k not in defaulted}
+
 
 class StrictSection(Section):
     """A part that guards something, so that a key it does not declare stops start-up."""
@@ -33,6 +48,9 @@ class StrictSection(Section):
 
 
 S = TypeVar("S", bound=Section)
+
+# For a key where zero, or an empty list or object, says the same as leaving it out.
+EmptyIsUnset = BeforeValidator(lambda given: None if given in (0, [], {}) else given)
 
 
 def _without_nul(text: str) -> str:
@@ -67,7 +85,7 @@ class GraphEntry(BaseModel):
     description: _Text | None = None
 
 
-class _Outline(BaseModel):
+class _Outline(Section):
     graphs: dict[_Text, Annotated[GraphEntry, BeforeValidator(_as_entry)]] = Field(min_length=1)
     dependencies: list[_Text] = []
     env: Annotated[Any, AfterValidator(_path_or_variables)] = None
@@ -81,6 +99,8 @@ class Project:
     dependency_dirs: list[Path]
     env: dict[str, str]
     env_file: Path | None
+    env_warnings: tuple[str, ...] = ()
+    """What was skipped in the env file. Start-up logs it, once logging is set up."""
 
     @property
     def root(self) -> Path:
@@ -125,13 +145,15 @@ def read_project(path: Path) -> Project:
         raise ConfigError(f"{path} is not valid JSON: {error}") from None
     names_a_file = outline.env and isinstance(outline.env, str)
     env_file = local_path(path.parent, outline.env) if names_a_file else None
+    env, env_warnings = _read_env_file(env_file) if env_file else (outline.env or {}, [])
     return Project(
         path=path,
         document=document,
         graphs=outline.graphs,
         dependency_dirs=_dependency_dirs(path, outline.dependencies),
-        env=_read_env_file(env_file) if env_file else outline.env or {},
+        env=env,
         env_file=env_file,
+        env_warnings=tuple(env_warnings),
     )
 
 
@@ -192,21 +214,28 @@ def _likely_slip(error: json.JSONDecodeError) -> str:
     return ""
 
 
-def _read_env_file(path: Path) -> dict[str, str]:
+def _read_env_file(path: Path) -> tuple[dict[str, str], list[str]]:
+    """The file's variables, and warnings. A skipped line may be secret, so it is not quoted."""
+    warnings: list[str] = []
+
+    def keep_for_later(record: logging.LogRecord) -> bool:
+        warnings.append(f"{path}: {record.getMessage()}, so it is skipped. Write NAME=value.")
+        return False
+
+    dotenv_log = logging.getLogger("dotenv.main")
+    dotenv_log.addFilter(keep_for_later)
     try:
-        text = path.read_text("utf-8-sig")
-    except FileNotFoundError:
-        return {}  # Templates name a .env that is not checked in; start-up warns of it.
+        with path.open(encoding="utf-8-sig") as stream:
+            values = dotenv_values(stream=stream)
+    except FileNotFoundError:  # Templates name a .env that is not checked in.
+        return {}, [f"env: there is no file {path}"]
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
-    # Skipping a line could drop a key that guards something. It may be secret, so is not quoted.
-    for binding in parse_stream(io.StringIO(text)):
-        if binding.error:
-            written = binding.original.string
-            line = binding.original.line + written[: -len(written.lstrip())].count("\n")
-            raise ConfigError(f"{path}, line {line}: expected NAME=value, or a # comment")
-    values = dotenv_values(stream=io.StringIO(text))
-    return {name: value for name, value in values.items() if value is not None}
+    finally:
+        dotenv_log.removeFilter(keep_for_later)
+    if None in values.values():
+        warnings.append(f"{path}: a line with no = is skipped. Write NAME=value.")
+    return {name: value for name, value in values.items() if value is not None}, warnings
 
 
 def _explained(path: Path, error: ValidationError, *prefix: str) -> ConfigError:

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -18,6 +19,8 @@ from agentserver.core.encoding import Json, storable
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import Unauthorized
 from agentserver.core.parsing import parsed_json
+
+logger = logging.getLogger(__name__)
 
 _ARGUMENTS: dict[str, Callable[[Request], Any]] = {
     "request": lambda request: request,
@@ -38,16 +41,28 @@ class Authenticator:
         self._handler: Any = compat.authenticate_handler(rules)
         self._wants = _wanted(self._handler)
         self._cache_keys = caching.cache_keys if caching else []
-        self._cache: Any = TTLCache(caching.max_size, caching.ttl_seconds) if caching else {}
+        self._cache: TTLCache[Any, Caller] | None = None
+        if caching and not self._cache_keys and self._wants & {"request", "scope", "body"}:
+            logger.warning(
+                "auth.cache has no effect without cache_keys, because the handler takes "
+                "request, scope or body, and so may depend on any part of a request"
+            )
+        elif caching and caching.max_size:
+            self._cache = TTLCache(caching.max_size, caching.ttl_seconds)
 
     async def caller(self, request: Request) -> Caller:
-        key = tuple(tuple(request.headers.getlist(name)) for name in self._cache_keys)
-        if known := self._cache.get(key):
-            return known
-        caller = Caller(as_user(await self._ask(request)), self._rules)
-        if any(map(any, key)):
-            self._cache[key] = caller
+        if self._cache is None or not any(key := self._cache_key(request)):
+            return Caller(as_user(await self._ask(request)), self._rules)
+        if not (caller := self._cache.get(key)):
+            caller = self._cache[key] = Caller(as_user(await self._ask(request)), self._rules)
         return caller
+
+    def _cache_key(self, request: Request) -> tuple[Any, ...]:
+        """The headers that `cache_keys` names, or else all that the handler is given."""
+        if not self._cache_keys:
+            return tuple(repr(_ARGUMENTS[name](request)) for name in sorted(self._wants))
+        given = (request.headers.getlist(name) for name in self._cache_keys)
+        return tuple(tuple(values) if any(values) else () for values in given)
 
     async def _ask(self, request: Request) -> Any:
         arguments = {name: _ARGUMENTS[name](request) for name in self._wants - {"body"}}

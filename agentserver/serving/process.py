@@ -89,8 +89,8 @@ def _check_configuration() -> None:
     current = project.current()
     if not current.graphs:
         raise ConfigError(f"There is no {current.path}. Name the file with --config.")
-    if current.env_file and not current.env_file.exists():
-        logger.warning("%s: env: there is no file %s", current.path, current.env_file)
+    for warning in current.env_warnings:
+        logger.warning("%s", warning)
     for name in ("DATABASE_URI", "REDIS_URI"):
         if not getattr(settings, name):
             raise ConfigError(f"{name} is not set. Set it, or use `agentserver dev`.")

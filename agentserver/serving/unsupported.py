@@ -46,7 +46,8 @@ def check() -> None:
 
 def _keys() -> Iterator[str]:
     current = project.current()
-    for key in sorted(current.document.keys() - _READ - _FOR_IMAGES):
+    given = {key for key, value in current.document.items() if value is not None}
+    for key in sorted(given - _READ - _FOR_IMAGES):
         for meant in get_close_matches(key.strip().lower(), ("auth", "encryption"), cutoff=0.8):
             raise ConfigError(f"{current.path}: {key!r} is not a key. Did you mean {meant!r}?")
         yield f"{current.path}: {key} is not supported and has no effect"

@@ -1,11 +1,12 @@
 """The `store` section of `langgraph.json`."""
 
 from functools import cache
+from typing import Annotated
 
 from pydantic import Field
 
 from agentserver.core import project
-from agentserver.core.project import Section
+from agentserver.core.project import EmptyIsUnset, Section
 
 LONGEST_TTL_MINUTES = 1000 * 365 * 24 * 60
 
@@ -13,18 +14,20 @@ LONGEST_TTL_MINUTES = 1000 * 365 * 24 * 60
 class Index(Section):
     dims: int = Field(ge=1, le=16_000)
     embed: str = Field(min_length=1)
-    fields: list[str] | None = None
+    fields: Annotated[list[str] | None, EmptyIsUnset] = None
 
 
 class Ttl(Section):
     default_ttl: float | None = Field(default=None, gt=0, le=LONGEST_TTL_MINUTES)
     refresh_on_read: bool = True
-    sweep_interval_minutes: float | None = Field(default=None, gt=0, le=LONGEST_TTL_MINUTES)
+    sweep_interval_minutes: Annotated[float | None, EmptyIsUnset] = Field(
+        default=None, gt=0, le=LONGEST_TTL_MINUTES
+    )
 
 
 class Store(Section):
     path: str | None = None
-    index: Index | None = None
+    index: Annotated[Index | None, EmptyIsUnset] = None
     ttl: Ttl = Ttl()
 
 

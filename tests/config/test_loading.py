@@ -140,14 +140,22 @@ def test_env_as_a_file(use_project):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("line", "warning"),
     [
-        ('A=1\n\nKEY="hunter2\n', r"\.env, line 3: expected NAME=value"),
-        ("KEY: hunter2", "line 1"),
-        ("KEY=hunter2".encode("utf-16"), "cannot be read as UTF-8"),
+        ("=====", "line 2"),
+        ("Keys for hunter2", "line 2"),
+        ("KEY: hunter2", "line 2"),
+        ('KEY="hunter2', "line 2"),
+        ("hunter2", "a line with no ="),
     ],
 )
-def test_a_broken_env_file_is_explained_without_its_values(use_project, content, message):
-    with pytest.raises(ConfigError, match=message) as raised:
-        use_project({**ONE, "env": ".env"}, {".env": content})
-    assert "hunter2" not in str(raised.value)
+def test_a_skipped_env_line_is_a_warning_without_its_text(use_project, line, warning):
+    read = use_project({**ONE, "env": ".env"}, {".env": f"A=1\n{line}\nB=2\n"})
+    assert read.env == {"A": "1", "B": "2"}
+    (said,) = read.env_warnings
+    assert str(read.env_file) in said and warning in said and "hunter2" not in said
+
+
+def test_an_env_file_that_is_not_utf_8_is_explained(use_project):
+    with pytest.raises(ConfigError, match="cannot be read as UTF-8"):
+        use_project({**ONE, "env": ".env"}, {".env": "KEY=hunter2".encode("utf-16")})

@@ -29,7 +29,7 @@ def start():
         ({"auth": {"path": "./auth.ts:auth"}}, "JavaScript"),
         ({"auth": {"path": "./mine.py:number"}}, "expected a langgraph_sdk.Auth, not int"),
         ({"auth": {"path": "./mine.py:empty"}}, "no @auth.authenticate handler"),
-        ({"auth": {"cache": {"ttl_seconds": 5}}}, "auth.cache.cache_keys"),
+        ({"auth": {"cache": {"ttl_seconds": -5}}}, "auth.cache.ttl_seconds"),
         ({"http": {"app": "./mine.py:number"}}, "expected a Starlette or FastAPI app"),
         ({"http": {"middleware_order": "auth"}}, "http.middleware_order"),
         ({"http": {"cors": {"allow_origin": ["x"]}}}, "http.cors.allow_origin: there is no such"),

@@ -1,7 +1,7 @@
 """The `checkpointer` section of langgraph.json, and the variables that go with it."""
 
 from functools import cache
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -11,13 +11,23 @@ from agentserver.core import compat, env, project
 from agentserver.core.env import ConfigError
 
 Backend = Literal["default", "mongo", "custom"]
-AllowList = list[Annotated[tuple[str, ...], Field(min_length=2)]] | Literal[True] | None
+AllowList = list[tuple[str, ...]] | bool | None
 
 
 class SerdeSection(project.Section):
     allowed_json_modules: AllowList = None
     allowed_msgpack_modules: AllowList = None
     pickle_fallback: bool = True
+
+    @field_validator("allowed_json_modules", "allowed_msgpack_modules")
+    @classmethod
+    def _as_segments(cls, given: AllowList) -> AllowList:
+        if not isinstance(given, list):
+            return given or None  # LangGraph's word for "allow nothing" is None.
+        paths = [tuple(".".join(path).split(".")) for path in given]
+        if any(len(path) < 2 for path in paths):
+            raise ValueError('each entry names a module and a class, as ["shop.state", "Cart"]')
+        return paths
 
     @field_validator("allowed_msgpack_modules")
     @classmethod
@@ -29,6 +39,8 @@ class SerdeSection(project.Section):
     def serializer(self) -> JsonPlusSerializer:
         # An absent list is LangGraph's to decide, which follows LANGGRAPH_STRICT_MSGPACK.
         given = self.model_fields_set & SerdeSection.model_fields.keys() | {"pickle_fallback"}
+        if self.allowed_json_modules is None:  # The default, also where the option is unknown.
+            given.discard("allowed_json_modules")
         return compat.serializer(**self.model_dump(include=given))
 
 
