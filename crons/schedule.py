@@ -1,7 +1,7 @@
 """When a cron expression is next due."""
 
 import re
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from croniter import CroniterBadDateError, croniter
@@ -22,18 +22,39 @@ def next_due(expression: str, timezone: str | None, after: datetime) -> datetime
     """The first due time strictly later than `after`, in UTC."""
     if _RANDOM_FIELD.search(expression):
         raise Invalid("schedule: random fields (R) are not supported")
-    start = after.astimezone(zone(timezone))
     try:
-        times = croniter(expression, start)
-        due = times.get_next(datetime)
-        # When clocks go back, a schedule that names its hours is not due again in the repeat.
-        while due.astimezone(UTC).astimezone(start.tzinfo).fold and times.expanded[1] != ["*"]:
-            due = times.get_next(datetime)
+        return _next_due(expression, after, zone(timezone))
     except CroniterBadDateError:
         return None
     except ValueError as error:
         raise Invalid(f"schedule: {error}") from None
-    return due.astimezone(UTC)
+
+
+def _next_due(expression: str, after: datetime, where: tzinfo) -> datetime:
+    """Croniter is asked only about wall-clock times, since some versions get zones wrong."""
+    local = after.astimezone(where)
+    clock = croniter(expression, local.replace(tzinfo=None))
+    if clock.expanded[1] != ["*"]:
+        # When clocks go back, a schedule that names its hours is not due again in the repeat.
+        while (due := _in_utc(clock.get_next(datetime), where)) <= after:
+            pass
+        return due
+    walls = [clock.get_next(datetime)]
+    if repeat := local.replace(fold=1).astimezone(UTC) - local.replace(fold=0).astimezone(UTC):
+        walls.append(croniter(expression, local.replace(tzinfo=None) - repeat).get_next(datetime))
+    moments = (
+        wall.replace(tzinfo=where, fold=fold).astimezone(UTC) for wall in walls for fold in (0, 1)
+    )
+    return min(moment for moment in moments if moment > after)
+
+
+def _in_utc(wall: datetime, where: tzinfo) -> datetime:
+    """A time that the clocks skip counts as the moment of the jump."""
+    while True:
+        moment = wall.replace(tzinfo=where).astimezone(UTC)
+        if moment.astimezone(where).replace(tzinfo=None) == wall:
+            return moment
+        wall = wall.replace(second=0) + timedelta(minutes=1)
 
 
 def zone(name: str | None) -> tzinfo:

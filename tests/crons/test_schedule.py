@@ -21,10 +21,20 @@ def upcoming(expression, start, count):
 def test_when_clocks_go_back_a_daily_cron_fires_once_and_an_hourly_one_every_hour():
     assert upcoming("30 1 * * *", "2027-11-07T05:00Z", 2) == ["07 05:30", "08 06:30"]
     assert upcoming("30 * * * *", "2027-11-07T05:00Z", 3) == ["07 05:30", "07 06:30", "07 07:30"]
+    quarters = upcoming("*/15 * * * *", "2027-11-07T05:20Z", 8)
+    assert quarters[1:4] + quarters[-2:] == [
+        *("07 05:45", "07 06:00", "07 06:15"),
+        *("07 07:00", "07 07:15"),
+    ]
+
+
+def test_a_time_beyond_the_next_change_of_clocks_has_that_days_offset():
+    assert upcoming("0 12 15 7,12 *", "2026-12-26T00:00Z", 2) == ["15 16:00", "15 17:00"]
 
 
 def test_when_clocks_go_forward_a_skipped_time_is_due_at_the_jump():
     assert upcoming("30 2 * * *", "2027-03-14T05:00Z", 2) == ["14 07:00", "15 06:30"]
+    assert upcoming("30 * * * *", "2027-03-14T06:00Z", 3) == ["14 06:30", "14 07:30", "14 08:30"]
 
 
 @pytest.mark.parametrize(

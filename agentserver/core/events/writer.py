@@ -113,6 +113,7 @@ class _Writer:
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._connection: Any = redis.client().connection_pool.make_connection()
+        self._has_script = False
         self._failing_since: float | None = None
         threading.Thread(target=self._run, name="events", daemon=True).start()
 
@@ -139,6 +140,7 @@ class _Writer:
                 return
             except redis.REDIS_FAULTS as error:
                 self._connection.disconnect()  # Replies may be left unread.
+                self._has_script = False
                 if self._failing_since is None:
                     self._failing_since = time.monotonic()
                     logger.warning("Redis is not taking stream events and hints: %s", error)
@@ -149,11 +151,12 @@ class _Writer:
     def _execute(self, commands: list[Command]) -> None:
         """On a connection of its own, since a client's pipeline costs more than the round trip."""
         connection = self._connection
-        if not connection.is_connected:
+        if not self._has_script:
             commands = [("SCRIPT LOAD", scripts.APPEND), *commands]
         connection.send_packed_command(connection.pack_commands(commands), check_health=False)
         for _ in commands:
             connection.read_response()
+        self._has_script = True
 
 
 def _commands(jobs: list[Any]) -> list[Command]:
