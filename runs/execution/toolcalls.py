@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage, convert_to_messages
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.pregel import Pregel
 
 from agentserver.core.encoding import Json
@@ -36,14 +37,47 @@ async def closed(graph: Pregel, head: Any, checkpoint: Json | None, given: Any) 
     address = live.config["configurable"]
     stored = await graph.aget_state({"configurable": {**head["configurable"], **address}})
     new = given["messages"] if isinstance(given["messages"], list) else [given["messages"]]
+    history = _messages(stored.values)
+    turn, later = _split_after_last_calls(history)
+    if later and unanswered(turn) and _can_be_replaced(graph):
+        mended = _with_results_in_place(add_messages(history, new))
+        return {**given, "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *mended]}
     supplied = {each.get("tool_call_id") for each in new if isinstance(each, dict)}
     finished = {m.tool_call_id: m for m in _messages(live.values) if isinstance(m, ToolMessage)}
     results = [
         finished.get(call["id"]) or _failure(call)
-        for call in unanswered(_messages(stored.values))
+        for call in unanswered(history)
         if call["id"] not in supplied
     ]
     return {**given, "messages": [*results, *new]} if results else given
+
+
+def _split_after_last_calls(messages: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The history up to the last tool calls and the results right after them, and the rest."""
+    calling = (n for n, each in enumerate(messages, 1) if getattr(each, "tool_calls", None))
+    end = max(calling, default=len(messages))
+    while end < len(messages) and isinstance(messages[end], ToolMessage):
+        end += 1
+    return messages[:end], messages[end:]
+
+
+def _with_results_in_place(messages: Any) -> list[Any]:
+    """Mend a history that went on past open calls: a result must directly follow its call."""
+    turn, later = _split_after_last_calls(messages)
+    late = {each.tool_call_id: each for each in later if isinstance(each, ToolMessage)}
+    results = [late.get(call["id"]) or _failure(call) for call in unanswered(turn)]
+    return [*turn, *results, *(each for each in later if each not in results)]
+
+
+def _can_be_replaced(graph: Pregel) -> bool:
+    """Whether the graph's reducer, tried on a copy, empties the list as `add_messages` does."""
+    try:
+        channel: Any = graph.channels["messages"]
+        copy = channel.from_checkpoint([AIMessage("", id="trial")])
+        copy.update([[RemoveMessage(REMOVE_ALL_MESSAGES)]])
+        return copy.get() == []
+    except Exception:  # The reducer is the user's own code.
+        return False
 
 
 def _messages(values: Any) -> list[Any]:

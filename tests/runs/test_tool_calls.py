@@ -1,5 +1,15 @@
 """The test model refuses a history in which a tool call has no result, as providers do."""
 
+import asyncio
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+
+from runs.execution import toolcalls
 from tests.harness import eventually
 
 
@@ -79,6 +89,31 @@ def test_nothing_is_closed_while_an_interrupt_waits(server):
 
     assert outline(result)[1:] == ["calling", "asking: success", "done"]
     assert outline(server.state(ignored)["values"])[1:] == ["calling", "never mind"]
+
+
+@pytest.mark.parametrize("status", ["error", "success"])
+def test_a_call_that_a_refused_message_follows_gets_its_result_in_place(server, status):
+    thread_id = say(server, "use asking")["thread_id"]
+    assert server.join(say(server, "never mind", thread_id))["__error__"]
+    own = [{"role": "tool", "tool_call_id": "asking", "content": "late"}] * (status == "success")
+    given = {"messages": [*own, {"role": "user", "content": "again"}]}
+
+    result = server.join(server.start(graph="tools", thread_id=thread_id, input=given))
+
+    assert outline(result)[1:] == ["calling", f"asking: {status}", "never mind", "again", "done"]
+
+
+def test_a_history_is_left_alone_if_its_reducer_only_appends():
+    class Appending(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    builder = StateGraph(Appending).add_node("idle", lambda _: None).add_edge(START, "idle")
+    graph, head = builder.compile(InMemorySaver()), {"configurable": {"thread_id": "1"}}
+    calling = AIMessage("", tool_calls=[{"id": "open", "name": "slow", "args": {}}])
+    graph.invoke({"messages": [calling, HumanMessage("hello")]}, head)
+    given = {"messages": [HumanMessage("again")]}
+
+    assert asyncio.run(toolcalls.closed(graph, head, None, given)) == given
 
 
 def test_nothing_is_closed_unless_the_setting_is_on(bare):
