@@ -1,19 +1,58 @@
 """The Celery app. Its messages are hints: what must be done is always written in PostgreSQL."""
 
+from typing import Any
+from urllib.parse import quote
+
 from celery import Celery
+from celery.loaders.app import AppLoader
 from django.conf import settings
+from redis.connection import parse_url
+
+# Kombu reads a Redis URI differently from redis-py, so it is given the parts.
+_redis: dict[str, Any] = parse_url(settings.REDIS_URI) if settings.REDIS_URI else {}
 
 
-def _broker_url(uri: str) -> str:
-    if uri.startswith("unix://"):
-        return uri.replace("unix://", "redis+socket://").replace("?db=", "?virtual_host=")
-    return uri or "memory://"
+def _broker_url() -> str:
+    if not _redis:
+        return "memory://"
+    user, password = (quote(_redis.get(part, ""), safe="") for part in ("username", "password"))
+    login, database = f"{user}:{password}@" if user or password else "", _redis.get("db", 0)
+    if "path" in _redis:
+        return f"redis+socket://{login}{quote(_redis['path'])}?virtual_host={database}"
+    host = _redis.get("host", "localhost")
+    host = f"[{host}]" if ":" in host else host
+    return f"redis://{login}{host}:{_redis.get('port', 6379)}/{database}"
+
+
+def _tls_options() -> dict[str, Any] | None:
+    if not settings.REDIS_URI.startswith("rediss://"):
+        return None
+    given = {name: value for name, value in _redis.items() if name.startswith("ssl_")}
+    return {"ssl_cert_reqs": "required", **given}
+
+
+class _Loader(AppLoader):
+    def read_configuration(self, env: str = "") -> None:
+        """CELERY_CONFIG_MODULE is the app's."""
+
+
+class _OwnCelery(Celery):
+    """Ignores CELERY_BROKER_URL and its kin, which belong to a Celery of the app's own."""
+
+    backend_cls = "disabled"
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_read(url or _broker_url(), **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(url or _broker_url(), **options)
 
 
 # Celery's Django integration would close the database connection around every task.
-app = Celery("agentserver", fixups=[])
+app = _OwnCelery("agentserver", loader=_Loader, fixups=[])
 app.conf.update(
-    broker_url=_broker_url(settings.REDIS_URI),
+    broker_url=_broker_url(),
+    broker_use_ssl=_tls_options(),
     broker_transport_options={
         "global_keyprefix": f"{settings.REDIS_KEY_PREFIX}celery:",
         "ack_emulation": False,
@@ -21,6 +60,11 @@ app.conf.update(
         "socket_timeout": 5,
         "socket_keepalive": True,
         "max_retries": 0,
+        **{
+            name: _redis[name]
+            for name in ("socket_connect_timeout", "health_check_interval", "client_name")
+            if name in _redis
+        },
     },
     broker_connection_timeout=1,
     broker_connection_retry_on_startup=True,

@@ -1,12 +1,9 @@
 """Django settings, all from the environment. docs/configuration.md describes each variable."""
 
 import secrets
-from typing import Any
-
-import dj_database_url
 
 from agentserver import __version__
-from agentserver.core import devservices, env, http, project
+from agentserver.core import addresses, devservices, env, http, project
 from agentserver.core.telemetry import logs
 
 project.apply_env()
@@ -69,38 +66,20 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
 
 # PostgreSQL and Redis
 
-DATABASE_URI = (
-    env.text("POSTGRES_URI_CUSTOM")
-    or env.text("DATABASE_URI")
-    or env.text("POSTGRES_URI")
-    or devservices.uri("DATABASE_URI")
-)
-REDIS_URI = env.text("REDIS_URI_CUSTOM") or env.text("REDIS_URI") or devservices.uri("REDIS_URI")
+DATABASE_ADDRESS = devservices.address(addresses.POSTGRES)
+REDIS_ADDRESS = devservices.address(addresses.REDIS)
+DATABASE_URI = DATABASE_ADDRESS.uri
+REDIS_URI = addresses.redis_uri(REDIS_ADDRESS.uri) if REDIS_ADDRESS.uri else ""
 REDIS_KEY_PREFIX = env.text("REDIS_KEY_PREFIX")
 POSTGRES_POOL_SIZE = env.integer("LANGGRAPH_POSTGRES_POOL_MAX_SIZE", 10)
 PREPARED_STATEMENTS = env.flag("AGENTSERVER_PREPARED_STATEMENTS", True)
 
-
-def _database(uri: str) -> dict[str, Any]:
-    if not uri.startswith(("postgres://", "postgresql://")):
-        raise env.ConfigError("DATABASE_URI must begin with postgresql://")
-    try:
-        database: dict[str, Any] = dict(dj_database_url.parse(uri))
-    except ValueError as error:
-        raise env.ConfigError(f"DATABASE_URI: {error}") from None
-    # Without these, a server that vanishes holds every request for minutes.
-    timeouts = {"connect_timeout": 3, "keepalives_idle": 30, "tcp_user_timeout": 15_000}
-    database["OPTIONS"] = {**timeouts, **database.get("OPTIONS", {})}
-    return {**database, "DISABLE_SERVER_SIDE_CURSORS": True}
-
-
 DATABASES = {
-    "default": _database(DATABASE_URI or "postgresql:///none?host=/DATABASE_URI-is-not-set")
+    "default": addresses.django_database(
+        DATABASE_URI or "postgresql:///none?host=/DATABASE_URI-is-not-set"
+    )
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-
-if REDIS_URI and not REDIS_URI.startswith(("redis://", "rediss://", "unix://")):
-    raise env.ConfigError("REDIS_URI must begin with redis://, rediss:// or unix://")
 
 CACHES = {
     "default": {
@@ -212,7 +191,8 @@ SPECTACULAR_SETTINGS = {
 
 METRIC_PREFIX = env.text("METRIC_PREFIX", "lg_api_")
 if not (METRIC_PREFIX.isidentifier() and METRIC_PREFIX.isascii()):
-    raise env.ConfigError("METRIC_PREFIX: Must be letters, digits and underscores")
+    env.leave_to_the_app("METRIC_PREFIX", "letters, digits and underscores")
+    METRIC_PREFIX = "lg_api_"
 
 LOGGING = {
     "version": 1,

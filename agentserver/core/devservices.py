@@ -1,11 +1,13 @@
 """How other commands find the services that a running `agentserver dev` has embedded."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from dotenv import dotenv_values
 
+from agentserver.core.addresses import Address, Kind
 from agentserver.core.project import config_path
 
 FILE_NAME = "services.env"
@@ -25,6 +27,8 @@ def published(data_dir: Path, uris: Mapping[str, str]) -> Iterator[None]:
         file.unlink(missing_ok=True)
 
 
-def uri(variable: str) -> str:
-    """The address that `dev` published for this project, or "" if there is none."""
-    return dotenv_values(default_data_dir() / FILE_NAME).get(variable) or ""
+def address(kind: Kind) -> Address:
+    """The server that the environment names, or else the one that `dev` has embedded."""
+    embedded = dotenv_values(default_data_dir() / FILE_NAME).get(kind.ours)
+    given = kind.find(os.environ, forgiving=bool(embedded))
+    return Address(kind.ours, embedded) if embedded and not given.uri else given

@@ -7,6 +7,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 T = TypeVar("T")
 
+ignored: dict[str, str] = {}
+"""A warning for each variable that was left to the app. Start-up logs them."""
+
 
 class ConfigError(Exception):
     """The project or its environment is wrong. The message is for the operator."""
@@ -18,6 +21,20 @@ def text(name: str, default: str = "") -> str:
 
 def flag(name: str, default: bool = False) -> bool:
     return _parsed(name, bool, default)
+
+
+def shared_flag(name: str, default: bool = False) -> bool:
+    """A flag whose name is so plain that an app may use it for something else."""
+    try:
+        return flag(name, default)
+    except ConfigError:
+        leave_to_the_app(name, "true or false")
+        return default
+
+
+def leave_to_the_app(name: str, expected: str) -> None:
+    """Go on without a plainly named variable whose value means nothing to the server."""
+    ignored[name] = f"{name} is left to the app and has no effect here: expected {expected}"
 
 
 def integer(name: str, default: int, *, least: int = 1, most: int | None = None) -> int:

@@ -89,11 +89,18 @@ def mount_prefix() -> str:
 
 
 def mount_prefix_of(of: project.Project, from_environment: str) -> str:
-    written = from_environment or of.section("http", _Mount).mount_prefix
-    prefix = f"/{(written or '').strip('/')}".rstrip("/")
-    if not _PREFIX.fullmatch(prefix):
-        raise ConfigError(f"MOUNT_PREFIX or http.mount_prefix: {written!r} is not a path like /api")
+    if from_environment:
+        if _PREFIX.fullmatch(prefix := _as_prefix(from_environment)):
+            return prefix
+        env.leave_to_the_app("MOUNT_PREFIX", "a path like /api")
+    written = of.section("http", _Mount).mount_prefix or ""
+    if not _PREFIX.fullmatch(prefix := _as_prefix(written)):
+        raise ConfigError(f"{of.path}: http.mount_prefix: {written!r} is not a path like /api")
     return prefix
+
+
+def _as_prefix(written: str) -> str:
+    return f"/{written.strip('/')}".rstrip("/")
 
 
 def _any_of(names: list[str]) -> re.Pattern[str]:

@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentserver.core import devservices, http
+from agentserver.core import addresses, devservices, http
+from agentserver.core.addresses import Address
 from agentserver.core.env import ConfigError
-from agentserver.core.project import Project, read_project
+from agentserver.core.project import read_project
 from agentserver.embedded.errors import EmbeddedError
 from agentserver.embedded.services import EmbeddedServices
 from agentserver.embedded.supervisor import Command, Reviver, say, stop_together
@@ -19,8 +20,6 @@ TICK_SECONDS = 0.1
 GRACE_PERIOD = "BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS"
 DEFAULT_GRACE_SECONDS = 3
 SECONDS_TO_EXIT = 10
-DATABASE_VARIABLES = ["POSTGRES_URI_CUSTOM", "DATABASE_URI", "POSTGRES_URI"]
-REDIS_VARIABLES = ["REDIS_URI_CUSTOM", "REDIS_URI"]
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class DevServer:
         self._watcher: Watcher | None = None
         self._reviver = Reviver()
         self._service_exits = ExitStack()
-        self._given: tuple[str, str] | None = None
+        self._given: tuple[Address, Address] | None = None
         self._migrated = False
         self._has_served = False
         self._grace_seconds: float = DEFAULT_GRACE_SECONDS
@@ -108,18 +107,28 @@ class DevServer:
 
     def _start_services(self) -> None:
         """Embeds whichever service is not given, which an edit to the env file can change."""
-        given = _given_uris(self._project, self._options.environ)
-        if given == self._given:
+        variables = self._variables()
+        postgres = addresses.POSTGRES.find(variables, forgiving=True)
+        redis = addresses.REDIS.find(variables, forgiving=True)
+        if (postgres, redis) == self._given:
             return
         self._service_exits.close()
         self._given, self._migrated = None, False
+        for reason in (*postgres.passed_over, *redis.passed_over):
+            say(f"{reason}, so it is left to the app")
         data_dir = self._options.data_dir
-        self._services = EmbeddedServices(data_dir, postgres=not given[0], valkey=not given[1])
+        self._services = EmbeddedServices(data_dir, postgres=not postgres.uri, valkey=not redis.uri)
         self._service_exits.enter_context(self._services)
-        self._service_exits.enter_context(devservices.published(data_dir, self._services.environ))
-        self._given = given
+        self._service_exits.enter_context(devservices.published(data_dir, self._embedded()))
+        self._given = postgres, redis
 
     def _migrate(self) -> None:
+        assert self._given
+        if (given := self._given[0]).uri:
+            database = addresses.describe_database(given.uri)
+            say(f"Migrating the database {database}, which {given.variable} names")
+        else:
+            say(f"Migrating the embedded database in {self._services.postgres.directory}")
         command = self._spawn("preparedev")
         while command.running:
             self._tick()
@@ -150,18 +159,24 @@ class DevServer:
 
     def _environ(self) -> dict[str, str]:
         """Each process applies the project's `env` itself; here is only what must win over it."""
-        environ = self._options.environ
-        grace = {**self._project.env, **environ}.get(GRACE_PERIOD, "").strip()
+        grace = self._variables().get(GRACE_PERIOD, "").strip()
         return {
             "AGENTSERVER_SELF_URL": self._project.env.get("AGENTSERVER_SELF_URL", self._url()),
-            **environ,
-            **self._services.environ,
+            **self._options.environ,
+            **self._embedded(),
             GRACE_PERIOD: grace or str(DEFAULT_GRACE_SECONDS),
             "AGENTSERVER_CONFIG": str(self._options.config),
         }
 
+    def _variables(self) -> dict[str, str]:
+        """The environment as the user gave it."""
+        return {**self._project.env, **self._options.environ}
+
+    def _embedded(self) -> dict[str, str]:
+        return addresses.for_embedded(self._services.environ, self._variables())
+
     def _url(self) -> str:
-        written = {**self._project.env, **self._options.environ}.get("MOUNT_PREFIX", "")
+        written = self._variables().get("MOUNT_PREFIX", "")
         return self._options.origin + http.mount_prefix_of(self._project, written.strip())
 
     def _tick(self) -> None:
@@ -174,15 +189,6 @@ class DevServer:
     def _stop_commands(self) -> None:
         commands, self._commands = self._commands, []
         stop_together(commands, self._grace_seconds + SECONDS_TO_EXIT)
-
-
-def _given_uris(project: Project, environ: Mapping[str, str]) -> tuple[str, str]:
-    merged = {**project.env, **environ}
-
-    def first_of(names: list[str]) -> str:
-        return next(filter(None, (merged.get(name, "").strip() for name in names)), "")
-
-    return first_of(DATABASE_VARIABLES), first_of(REDIS_VARIABLES)
 
 
 def _check_port(host: str, port: int) -> None:

@@ -44,7 +44,9 @@ class Postgres(Service):
         return self.uri_of("postgres")
 
     def uri_of(self, database: str) -> str:
-        return f"postgresql://postgres@/{database}?host={self.socket_dir}&port=5432"
+        # Spelt out, since an app's PGPORT or PGCHANNELBINDING would apply here too.
+        options = f"host={self.socket_dir}&port=5432&channel_binding=disable"
+        return f"postgresql://postgres@/{database}?{options}"
 
     def _spawn(self, log: IO[bytes]) -> Child:
         if not (self.directory / "PG_VERSION").exists():

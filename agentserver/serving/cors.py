@@ -1,7 +1,9 @@
 """Which browser origins may call the API, over HTTP and WebSocket alike."""
 
+from contextlib import suppress
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
@@ -39,12 +41,20 @@ def options(custom: Starlette | None) -> dict[str, Any]:
     # Credentials or a pattern must not come with every origin unasked.
     anyone = "" if chosen.get("allow_credentials") or "allow_origin_regex" in chosen else "*"
     return {
-        "allow_origins": env.items("CORS_ALLOW_ORIGINS", anyone),
+        "allow_origins": _origins(anyone),
         "allow_methods": ["*"],
         "allow_headers": ["*"],
         "expose_headers": _EXPOSED,
         **chosen,
     }
+
+
+def _origins(default: str) -> list[str]:
+    """CORS_ALLOW_ORIGINS, with commas or as the JSON list that pydantic-settings reads."""
+    written = env.text("CORS_ALLOW_ORIGINS")
+    with suppress(ValidationError):
+        return TypeAdapter(list[str]).validate_json(written)
+    return env.items("CORS_ALLOW_ORIGINS", default)
 
 
 def _take_own(custom: Starlette) -> dict[str, Any] | None:

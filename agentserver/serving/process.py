@@ -13,7 +13,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.urls import get_resolver
 
-from agentserver.core import bridge, db, env, lifespan, project
+from agentserver.core import addresses, bridge, db, env, lifespan, project
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events import writer
@@ -91,16 +91,21 @@ def _check_configuration() -> None:
         raise ConfigError(f"There is no {current.path}. Name the file with --config.")
     for warning in current.env_warnings:
         logger.warning("%s", warning)
-    for name in ("DATABASE_URI", "REDIS_URI"):
-        if not getattr(settings, name):
-            raise ConfigError(f"{name} is not set. Set it, or use `agentserver dev`.")
+    for kind, address in (
+        (addresses.POSTGRES, settings.DATABASE_ADDRESS),
+        (addresses.REDIS, settings.REDIS_ADDRESS),
+    ):
+        if not address.uri:
+            raise ConfigError(kind.missing(address))
+        for reason in address.passed_over:
+            logger.warning("%s, so %s is used", reason, address.variable)
 
 
 def _check_database() -> None:
     try:
         migrations = MigrationExecutor(connection)
     except DATABASE_FAULTS as error:
-        raise ConfigError(f"DATABASE_URI: {error}") from None
+        raise ConfigError(f"{settings.DATABASE_ADDRESS.variable}: {error}") from None
     if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
         raise ConfigError("The database is not up to date. Run `agentserver migrate`.")
     if not settings.GIVEN_SECRET_KEY:

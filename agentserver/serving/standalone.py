@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -19,10 +20,12 @@ from langgraph.func import entrypoint
 from langgraph.pregel import Pregel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentserver.core import env
+from agentserver.core import addresses, env
 from agentserver.embedded import EmbeddedServices
-from agentserver.embedded.devserver import DATABASE_VARIABLES, GRACE_PERIOD, REDIS_VARIABLES
+from agentserver.embedded.devserver import GRACE_PERIOD
 from agentserver.protocols.invocations.hooks import Hooks
+
+logger = logging.getLogger(__name__)
 
 _DEFAULT_GRACE_SECONDS = 30
 # Sessions are derived from the graph's name, so it must never change.
@@ -93,13 +96,18 @@ def _configured(grace_seconds: float | None) -> Iterator[None]:
 
 
 def _prepare(stack: ExitStack) -> None:
+    postgres, redis = addresses.POSTGRES.find(os.environ), addresses.REDIS.find(os.environ)
     services = EmbeddedServices(
         env.text("AGENTSERVER_STATE_ROOT", ".agentserver"),
-        postgres=not any(map(env.text, DATABASE_VARIABLES)),
-        valkey=not any(map(env.text, REDIS_VARIABLES)),
+        postgres=not postgres.uri,
+        valkey=not redis.uri,
     )
     if services.by_variable:
-        os.environ.update(stack.enter_context(services).environ)
+        stack.enter_context(services)
+        os.environ.update(addresses.for_embedded(services.environ, os.environ))
     django.setup(set_prefix=False)
+    for address in (postgres, redis):
+        if address.passed_over and not address.uri:
+            logger.warning("%s, so an embedded one is used", "; ".join(address.passed_over))
     call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
     connections.close_all()

@@ -40,7 +40,7 @@ _VARIABLES = {
 
 
 def check() -> None:
-    for notice in (*_keys(), *_copies(), *_variables()):
+    for notice in (*_keys(), *_copies(), *_variables(), *env.ignored.values()):
         logger.warning("%s", notice)
 
 
@@ -70,7 +70,7 @@ def _copies() -> Iterator[str]:
 
 
 def _variables() -> Iterator[str]:
-    if env.flag("REDIS_CLUSTER"):
+    if env.shared_flag("REDIS_CLUSTER"):
         yield "REDIS_CLUSTER is not supported: REDIS_URI must name a single primary"
     for name in sorted(_VARIABLES.keys() & os.environ.keys()):
         yield f"{name} is not supported and has no effect: {_VARIABLES[name]}"

@@ -93,6 +93,7 @@ def test_the_prefix_variable_wins_over_the_config(use_project, monkeypatch):
     [
         (None, "", ["*"]),
         (None, "https://a, https://b", ["https://a", "https://b"]),
+        (None, '["https://a", "https://b"]', ["https://a", "https://b"]),
         ({"allow_origins": ["https://c"]}, "https://a", ["https://c"]),
         ({"allow_credentials": True}, "", []),
         ({"allow_origin_regex": "https://.*"}, "", []),

@@ -22,6 +22,8 @@ def test_given_services_are_used_and_no_process_survives_kill_9(given):
         assert greeting(dev.wait_until_ready()) == "hello world"
         assert given.sql("SELECT graph_id FROM assistants_assistant") == [("greeter",)]
         assert given.redis.keys()
+        [(database,)] = given.sql("SELECT current_database()")
+        assert f"Migrating the database {database} on /" in dev.log
         assert dev.child("postgres") is None and dev.child("valkey-server") is None
         assert not (project / ".agentserver").exists()
         family = descendants(dev)

@@ -22,6 +22,9 @@ SERVER_PYTHON = os.path.abspath(os.environ.get("AGENTSERVER_TEST_PYTHON") or sys
 
 # A developer's own servers and accounts must never be reached from a test.
 _FOREIGN = (
+    "AGENTSERVER_DATABASE_URI",
+    "AGENTSERVER_REDIS_URI",
+    "DJANGO_SETTINGS_MODULE",
     "DATABASE_URI",
     "POSTGRES_URI",
     "REDIS_",

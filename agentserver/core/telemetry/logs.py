@@ -15,19 +15,24 @@ from agentserver.core import env
 ids: ContextVar[Mapping[str, str]] = ContextVar("ids", default=MappingProxyType({}))
 
 _COLOURS = {"WARNING": 33, "ERROR": 31, "CRITICAL": 31}
+_OTHER_LEVELS = {"TRACE": logging.DEBUG, "VERBOSE": logging.DEBUG}
 
 
-def level() -> str:
+def level() -> int:
+    """LOG_LEVEL, which is often written for the app's own logging library."""
     name = env.text("LOG_LEVEL", "INFO").upper()
-    if name not in logging.getLevelNamesMapping():
-        raise env.ConfigError(f"LOG_LEVEL={name!r}: Must be DEBUG, INFO, WARNING or ERROR")
-    return name
+    if name.isdecimal():
+        return int(name)
+    levels = logging.getLevelNamesMapping() | _OTHER_LEVELS
+    if name not in levels:
+        env.leave_to_the_app("LOG_LEVEL", "DEBUG, INFO, WARNING, ERROR or a number")
+    return levels.get(name, logging.INFO)
 
 
 def formatter() -> logging.Formatter:
-    if env.flag("LOG_JSON"):
+    if env.shared_flag("LOG_JSON"):
         return _JsonLines()
-    return _Text(colour=env.flag("LOG_COLOR", True) and sys.stderr.isatty())
+    return _Text(colour=env.shared_flag("LOG_COLOR", True) and sys.stderr.isatty())
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from django.core.management.base import CommandError
 from django.core.management.commands import migrate
 from django.db import connections
 
+from agentserver.core import addresses
 from agentserver.core.errors import DATABASE_FAULTS
 
 _LOCK = 0x61_67_65_6E_74  # "agent"
@@ -18,19 +19,19 @@ class Command(migrate.Command):
 
     def handle(self, *args: Any, **options: Any) -> None:
         if not settings.DATABASE_URI:
-            raise CommandError("DATABASE_URI is not set. Set it, or use `agentserver dev`.")
-        with _taking_turns(options["database"]):
+            raise CommandError(addresses.POSTGRES.missing(settings.DATABASE_ADDRESS))
+        with _taking_turns():
             super().handle(*args, **options)
 
 
 @contextmanager
-def _taking_turns(alias: str) -> Iterator[None]:
+def _taking_turns() -> Iterator[None]:
     # A transaction's lock on a second connection, since a pooler keeps nothing for a session.
-    with closing(connections.create_connection(alias)) as holder:
+    with closing(connections.create_connection("default")) as holder:
         try:
             holder.set_autocommit(False)
         except DATABASE_FAULTS as error:
-            raise CommandError(f"DATABASE_URI: {error}") from None
+            raise CommandError(f"{settings.DATABASE_ADDRESS.variable}: {error}") from None
         with holder.cursor() as cursor:
             # Waiting inside the statement would hold up an index that is built concurrently.
             while cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [_LOCK]).fetchone() != (

@@ -3,6 +3,7 @@ import shlex
 import sys
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
@@ -19,7 +20,8 @@ class Command(BaseCommand):
         try:
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
         except OperationalError as error:
-            raise CommandError(f"Cannot use the database at DATABASE_URI: {error}") from None
+            variable = settings.DATABASE_ADDRESS.variable
+            raise CommandError(f"Cannot use the database at {variable}: {error}") from None
         # Steps that need the tables go here. What they print appears just above the URLs.
         self.stdout.write(_way_to_sign_in())
 
