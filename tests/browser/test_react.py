@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -13,7 +12,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.conftest import PATIENCE_MS
-from tests.harness import ROOT, Deployment, clean_environ, scratch_dir
+from tests.harness import ROOT, Deployment, scratch_dir
+from tests.harness.npm import installed_packages, run
 
 EXAMPLE = ROOT / "examples/react"
 KEY = {"x-api-key": "ticket-office"}
@@ -27,22 +27,6 @@ WITH_KEY = f"""
 """
 
 
-def run(directory, *command, timeout=1200):
-    done = subprocess.run(
-        command, cwd=directory, env=clean_environ(), capture_output=True, text=True, timeout=timeout
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def installed_packages():
-    """Kept between sessions. npm writes its record last, so half an install has none."""
-    lock, record = EXAMPLE / "package-lock.json", EXAMPLE / "node_modules/.package-lock.json"
-    if not record.exists() or record.stat().st_mtime < lock.stat().st_mtime:
-        patient = ["--maxsockets=4", "--fetch-retries=6", "--fetch-retry-mintimeout=1000"]
-        run(EXAMPLE, "npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", *patient)
-    return record.parent
-
-
 @pytest.fixture(scope="module")
 def example():
     copy = scratch_dir() / "react"
@@ -52,7 +36,7 @@ def example():
     config = json.loads((copy / "langgraph.json").read_text())
     config |= {"graphs": {"agent": "./held.py:graph"}, "auth": {"path": "./security.py:auth"}}
     (copy / "langgraph.json").write_text(json.dumps(config))
-    (copy / "node_modules").symlink_to(installed_packages())
+    (copy / "node_modules").symlink_to(installed_packages(EXAMPLE))
     run(copy, "npm", "run", "build")
     return copy
 
