@@ -9,11 +9,11 @@ from uuid import UUID, uuid4
 from django.conf import settings
 from django.db import transaction
 
-from agentserver.core import runconfig
+from agentserver.core import compat, runconfig
 from agentserver.core.auth import Caller
 from agentserver.core.changes import Changes, atomic_changes
 from agentserver.core.encoding import Json
-from agentserver.core.errors import Conflict, TooMany
+from agentserver.core.errors import Conflict, Invalid, TooMany
 from assistants import operations as assistants
 from assistants.models import Definition
 from runs import idempotency, lifecycle, telemetry
@@ -22,6 +22,8 @@ from runs.models import UNFINISHED, Admitted, Cause, Run, Strategy
 from threads import access
 from threads import operations as threads
 from threads.models import Thread
+
+EVENT_DRIVER = "event-protocol"
 
 _KWARGS = (
     *("input", "command", "checkpoint", "stream_mode", "stream_resumable", "interrupt_before"),
@@ -124,12 +126,21 @@ def _describe(
     private = {
         "user": caller.user and dict(caller.user),
         "configurable": origin.private_configurable,
-        "driver": origin.driver,
+        "driver": origin.driver or _requested_driver(sent),
         "request": telemetry.of_request(),
         "base_url": options.get("feedback_keys") and origin.base_url,
         "api_url": origin.api_url,
     }
     run.private = {name: value for name, value in private.items() if value}
+
+
+def _requested_driver(configurable: Json) -> str | None:
+    """With this key, a run from any route streams on the event protocol as a command's run does."""
+    if not configurable.get("__event_streaming_v2"):
+        return None
+    if not compat.v3_events.available:
+        raise Invalid(f"__event_streaming_v2: {compat.v3_events.refusal}")
+    return EVENT_DRIVER
 
 
 def _names(run: Run) -> Json:

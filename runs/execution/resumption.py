@@ -110,8 +110,8 @@ async def _remainder(
     spent, resume = await _spent(before, saver, base), command.resume
     if resume is not None and (spent or _took_an_answer(run, before, since)):
         config = without(config, STRICT_RESUME)
-        resume = _unspent(resume, spent) if _is_map(resume) else {}
-    if spent and _is_map(remote := config["configurable"].get(RESUME_MAP)):
+        resume = _unspent(resume, spent) if is_map(resume) else {}
+    if spent and is_map(remote := config["configurable"].get(RESUME_MAP)):
         config = without(config, RESUME_MAP)
         config["configurable"][RESUME_MAP] = _unspent(remote, spent)
     if _edits(base) == before["edits"]:
@@ -149,7 +149,7 @@ async def _spent(before: Json, saver: Any, base: CheckpointTuple) -> set[str]:
 def _by_interrupt_id(command: Command, before: Any) -> Command:
     """A bare answer goes to whichever interrupt comes next; one with an id, to that one alone."""
     waiting = before["waiting"]
-    if not (_is_bare(command.resume) and len(waiting) == 1 and _is_map(waiting)):
+    if not (_is_bare(command.resume) and len(waiting) == 1 and is_map(waiting)):
         return command
     resume = dict.fromkeys(waiting, command.resume)
     return Command(resume=resume, update=command.update, goto=command.goto)
@@ -265,10 +265,10 @@ def _edits(stored: CheckpointTuple) -> int:
 
 
 def _is_bare(resume: Any) -> bool:
-    return resume is not None and not _is_map(resume)
+    return resume is not None and not is_map(resume)
 
 
-def _is_map(resume: Any) -> bool:
+def is_map(resume: Any) -> bool:
     return isinstance(resume, dict) and all(map(_INTERRUPT_ID.fullmatch, resume))
 
 

@@ -1,4 +1,4 @@
-"""The worker's side of a run that was started by a command."""
+"""The worker's side of a run that streams on the event protocol."""
 
 from typing import Any
 
@@ -7,11 +7,12 @@ from langgraph.pregel import Pregel
 from agentserver.core import compat
 from agentserver.protocols.events import errors, wire
 from agentserver.protocols.events.wire import Namespace, Topic
-from runs.execution import drivers
+from runs import admission
+from runs.execution import drivers, resumption
 from runs.execution.attempt import Attempt
 from threads.snapshots import Summary
 
-NAME = "event-protocol"
+NAME = admission.EVENT_DRIVER
 
 
 class EventDriver(drivers.Driver):
@@ -21,8 +22,6 @@ class EventDriver(drivers.Driver):
 
     async def execute(self) -> Summary:
         errors.require_support()
-        if answers := (self.kwargs["command"] or {}).get("resume"):
-            self.log(Topic("input", (), "input.answered"), {"interrupt_ids": list(answers)})
         summary = await super().execute()
         if summary.has_next or summary.interrupts:
             self.attempt.log.emit(wire.PAUSED, b"null")
@@ -30,6 +29,11 @@ class EventDriver(drivers.Driver):
             for interrupt in of_task:
                 self._request_input(interrupt)
         return summary
+
+    async def input(self, graph: Pregel, head: Any) -> Any:
+        if answered := await self._answered(graph, head):
+            self.log(Topic("input", (), "input.answered"), {"interrupt_ids": answered})
+        return await super().input(graph, head)
 
     async def stream(self, graph: Pregel, input: Any, config: Any) -> None:
         # Imported here, since it needs parts of LangGraph that some versions lack.
@@ -49,6 +53,17 @@ class EventDriver(drivers.Driver):
 
     def log(self, topic: Topic, data: Any, **more: Any) -> None:
         self.attempt.log.emit(topic.name(), wire.params(topic.namespace, data, **more))
+
+    async def _answered(self, graph: Pregel, head: Any) -> list[str]:
+        """The ids of the interrupts that this run answers. A bare answer does not name them."""
+        resume = (self.kwargs["command"] or {}).get("resume")
+        if resume is None:
+            return []
+        if resumption.is_map(resume):
+            return list(resume)
+        waiting = (await graph.aget_state(head)).interrupts
+        # LangGraph refuses a bare answer when several are waiting.
+        return [waiting[0].id] if len(waiting) == 1 else []
 
     def _request_input(self, interrupt: Any) -> None:
         topic = Topic("input", self.asked_in.get(interrupt.id, ()), "input.requested")

@@ -94,6 +94,33 @@ def test_an_ordinary_run_shows_its_lifecycle_and_values(client, wire):
     assert heard[0]["event_id"].split(":")[:2] == ["synth", run["run_id"]]
 
 
+MARKED = {"configurable": {"__event_streaming_v2": True}}
+
+
+def test_an_ordinary_run_can_ask_for_every_channel(client, wire):
+    result = client.runs.wait(
+        wire.thread_id, "agent", input=SUM, config=MARKED, if_not_exists="create"
+    )
+    assert len(result["messages"]) == 4
+    events = wire.heard("completed", "tools", "messages")
+    assert [each["event"] for each in data(events, "tools")] == ["tool-started", "tool-finished"]
+    assert data(events, "messages")[0]["event"] == "message-start"
+
+
+@pytest.mark.parametrize("answer", [True, "yes", {"decision": "approve"}])
+def test_a_bare_answer_is_announced_by_its_interrupts_id(client, wire, answer):
+    wire.start("pair", {})
+    first, second = data(wire.heard("interrupted", "input"), "input.requested")
+    for resume in [{first["interrupt_id"]: "no"}, answer]:
+        state = client.runs.wait(wire.thread_id, "pair", command={"resume": resume}, config=MARKED)
+    assert dict(state["log"]) == {first["payload"]: "no", second["payload"]: answer}
+    answered = data(wire.heard("completed", "input"), "input.answered")
+    assert [each["interrupt_ids"] for each in answered] == [
+        [first["interrupt_id"]],
+        [second["interrupt_id"]],
+    ]
+
+
 def test_a_breakpoint_is_an_interruption_for_late_subscribers_too(wire):
     wire.finish("agent", SUM, interrupt_before=["report"])
     wire.finish("agent", None)

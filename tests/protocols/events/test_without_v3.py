@@ -22,6 +22,9 @@ def test_the_routes_say_what_langgraph_lacks_and_all_else_works():
         refusals.append(wire.http.post(path, json={"channels": ["values"]}).json())
         for refusal in refusals:
             assert refusal["error"] == "not_supported" and "v3" in refusal["message"]
+        marked = {"assistant_id": "steps", "context": {"__event_streaming_v2": True}}
+        refused = wire.http.post("/runs", json=marked)
+        assert refused.status_code == 422 and "v3" in refused.text
 
         assert deployment.sql("SELECT count(*) FROM runs_run") == [(0,)]
         assert len(client.runs.wait(None, "steps", input={})["log"]) == 3
