@@ -1,12 +1,12 @@
 """The ASGI application. `agentserver api` serves it under Daphne; Uvicorn can serve it too."""
 
-import os
+from django.apps import apps
 
-import django
+from agentserver import startup
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "agentserver.settings")
-django.setup(set_prefix=False)
+if not apps.ready:
+    startup.set_up()
 
-from agentserver.serving.routing import asgi_application  # noqa: E402
+from agentserver.serving.routing import asgi_application
 
 application = asgi_application()

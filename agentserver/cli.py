@@ -7,6 +7,7 @@ import sys
 
 from django.core.management import execute_from_command_line, load_command_class
 
+from agentserver import startup
 from agentserver.core.env import ConfigError
 
 
@@ -14,16 +15,26 @@ def main() -> None:
     # At Python's default of 700, collecting takes a good part of start-up and of each run.
     gc.set_threshold(50_000)
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config")
+    for flag in ("--config", "--settings", "--pythonpath"):
+        parser.add_argument(flag)
     options, arguments = parser.parse_known_args()
     if options.config:
         os.environ["AGENTSERVER_CONFIG"] = os.path.abspath(options.config)
-    os.environ["DJANGO_SETTINGS_MODULE"] = "agentserver.settings"
     try:
         if arguments[:1] == ["dev"]:
             # It only supervises, so it is spared the time and memory of loading the apps.
-            load_command_class("agentserver", "dev").run_from_argv(["agentserver", *arguments])
+            load_command_class("agentserver", "dev").run_from_argv(
+                ["agentserver", *arguments, *_for_django(options)]
+            )
         else:
+            if options.pythonpath:
+                sys.path.insert(0, options.pythonpath)
+            startup.set_up(options.settings)
             execute_from_command_line(["agentserver", *arguments])
     except ConfigError as error:
         sys.exit(f"agentserver: {error}")
+
+
+def _for_django(options: argparse.Namespace) -> list[str]:
+    given = {"--settings": options.settings, "--pythonpath": options.pythonpath}
+    return [f"{flag}={value}" for flag, value in given.items() if value]

@@ -1,11 +1,13 @@
 """Django settings, all from the environment. docs/configuration.md describes each variable."""
 
+import copy
 import secrets
 
 from agentserver import __version__
-from agentserver.core import addresses, devservices, env, http, project
+from agentserver.core import addresses, devservices, env, http, nameclashes, project
 from agentserver.core.telemetry import logs
 
+nameclashes.import_server_apps()
 project.apply_env()
 
 # Runs
@@ -94,8 +96,8 @@ CACHES = {
 
 DEBUG = False
 # Serving processes replace the random key with the deployment's own, kept in the database.
-GIVEN_SECRET_KEY = env.text("AGENTSERVER_SECRET_KEY")
-SECRET_KEY = GIVEN_SECRET_KEY or secrets.token_urlsafe(48)
+RANDOM_SECRET_KEY = secrets.token_urlsafe(48)
+SECRET_KEY = env.text("AGENTSERVER_SECRET_KEY", RANDOM_SECRET_KEY)
 ALLOWED_HOSTS = env.items("AGENTSERVER_ALLOWED_HOSTS", "*")
 MOUNT_PREFIX = http.mount_prefix()
 if env.flag("AGENTSERVER_BEHIND_TLS_PROXY"):
@@ -106,6 +108,7 @@ if env.flag("AGENTSERVER_BEHIND_TLS_PROXY"):
 ROOT_URLCONF = "agentserver.urls"
 ASGI_APPLICATION = "agentserver.asgi.application"
 USE_I18N = False
+USE_TZ = True
 TIME_ZONE = "UTC"
 
 INSTALLED_APPS = [
@@ -209,3 +212,17 @@ LOGGING = {
         "agentserver.serving": {"level": "INFO"},
     },
 }
+
+# A project's settings may add to these, and start-up checks that they take nothing away.
+AGENTSERVER_NEEDS = copy.deepcopy(
+    {
+        "INSTALLED_APPS": INSTALLED_APPS,
+        "MIDDLEWARE": MIDDLEWARE,
+        "DATABASES": DATABASES,
+        "CACHES": CACHES,
+        "REST_FRAMEWORK": REST_FRAMEWORK,
+        "ROOT_URLCONF": ROOT_URLCONF,
+        "DEFAULT_AUTO_FIELD": DEFAULT_AUTO_FIELD,
+        "USE_TZ": USE_TZ,
+    }
+)

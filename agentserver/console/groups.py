@@ -7,6 +7,8 @@ from django.contrib.auth.management import create_permissions
 from django.contrib.auth.models import Group, Permission
 from django.db import connection
 
+from agentserver.core import nameclashes
+
 AUDITOR, OPERATOR = "Auditor", "Operator"
 
 _FOR_SUPERUSERS = ("admin", "auth", "contenttypes", "core", "sessions")
@@ -14,7 +16,7 @@ _FOR_SUPERUSERS = ("admin", "auth", "contenttypes", "core", "sessions")
 
 def grant(app_config: AppConfig, **_: Any) -> None:
     """Auditors may view an app's rows. Operators also get its `Meta.permissions`."""
-    if app_config.label in _FOR_SUPERUSERS:
+    if app_config.label in _FOR_SUPERUSERS or not nameclashes.is_server_app(app_config.name):
         return
     if Group._meta.db_table not in connection.introspection.table_names():
         return  # Only some apps were migrated.

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from django.apps import apps as installed
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
+
+from agentserver.core import nameclashes
 
 # Each entry is a label, the name of a URL, and the permission that shows it.
 _SECTIONS = {
@@ -54,8 +57,9 @@ class Section:
 
 
 def sections(request: HttpRequest, apps: list[dict[str, Any]]) -> list[Section]:
-    """The named pages, then every other model that the user may see."""
+    """The named pages, the project's own apps, then every other model that the user may see."""
     found = [Section(title, _links(request, entries)) for title, entries in _SECTIONS.items()]
+    found += [Section(app["name"], _model_links(app)) for app in apps if _is_the_projects(app)]
     named = [link for section in found for link in section.links]
     others = [
         Link(model["name"], model["admin_url"])
@@ -67,6 +71,17 @@ def sections(request: HttpRequest, apps: list[dict[str, Any]]) -> list[Section]:
         max(here, key=lambda link: len(link.url)).current = True
     found.append(Section("Tables", others, folded=not any(link.current for link in others)))
     return [section for section in found if section.links]
+
+
+def _is_the_projects(app: dict[str, Any]) -> bool:
+    module = installed.get_app_config(app["app_label"]).name
+    return not (nameclashes.is_server_app(module) or module.startswith("django."))
+
+
+def _model_links(app: dict[str, Any]) -> list[Link]:
+    return [
+        Link(model["name"], model["admin_url"]) for model in app["models"] if model["admin_url"]
+    ]
 
 
 def _is_under(path: str, url: str) -> bool:

@@ -180,6 +180,8 @@ def _fulfil(future: Future[T], work: Callable[[], T]) -> None:
 
 @receiver(connection_created)
 def _equip(connection: Any, **_: Any) -> None:
+    if connection.alias != "default":  # A database of the project's own.
+        return
     raw = connection.connection
     raw.adapters.register_loader("timestamptz", MomentLoader)
     connection.statements = Statements(raw)

@@ -12,11 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from agentserver.core import project
+from agentserver.core import nameclashes, project
 from agentserver.core.env import ConfigError
-
-_OUR_PACKAGES = ("agentserver", "assistants", "crons", "runs", "threads", "webhooks")
-_OUR_ROOT = Path(__file__).resolve().parents[2]
 
 
 def load(reference: str, purpose: str) -> Any:
@@ -56,34 +53,36 @@ async def entered(made: Any, stack: AsyncExitStack) -> Any:
     return stack.enter_context(made) if isinstance(made, AbstractContextManager) else made
 
 
+def make_importable_early() -> None:
+    """For a project's Django settings and apps, which load before the server's libraries.
+
+    The project comes last on the path for now, so that its `celery.py` is not taken for Celery.
+    """
+    sys.path += [str(root) for root in _import_roots() if str(root) not in sys.path]
+
+
 @cache
 def _extend_import_path() -> list[Path]:
+    roots = _import_roots()
+    sys.path[:0] = [str(root) for root in roots]
+    return roots
+
+
+def _import_roots() -> list[Path]:
     current = project.current()
     bases = dict.fromkeys([*current.dependency_dirs, current.root])
     # Installing a project with a src layout would make its packages importable too.
     sources = [base / "src" for base in bases if (base / "src").is_dir()]
     roots = [*bases, *(src for src in sources if not (src / "__init__.py").exists())]
-    for root in roots:
-        _refuse_shadowing(root)
-    sys.path[:0] = [str(root) for root in roots]
+    packages = [root for root in roots if (root / "__init__.py").exists()]
+    above = [package.parent for package in packages if package.name in nameclashes.OUR_APPS]
+    nameclashes.allow_in([*roots, *above])
     return roots
-
-
-def _refuse_shadowing(root: Path) -> None:
-    if root == _OUR_ROOT:
-        return
-    for name in _OUR_PACKAGES:
-        for path in (root / f"{name}.py", *(root / name).glob("*.py")):
-            if path.exists():
-                raise ConfigError(
-                    f"{path} cannot be imported: Agent Server has a package named {name!r}. "
-                    "Rename it, or move it into a package of your own."
-                )
 
 
 def _import(location: str) -> ModuleType:
     if not location.endswith(".py") and "/" not in location:
-        return importlib.import_module(location)
+        return importlib.import_module(nameclashes.resolve(location))
     path = project.local_path(project.current().root, location)
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
@@ -103,12 +102,15 @@ def _importable_name(path: Path, root: Path) -> str | None:
     parts = path.relative_to(root).with_suffix("").parts
     name = ".".join(parts).removesuffix(".__init__")
     try:
-        top = importlib.util.find_spec(parts[0])
+        meant = nameclashes.resolve(parts[0])
+        top = importlib.util.find_spec(meant)
     except (ImportError, ValueError):
         return None
     places = [top.origin, *(top.submodule_search_locations or ())] if top else []
-    ours = any(place and Path(place).resolve().is_relative_to(root) for place in places)
-    return name if ours and not any("." in part for part in parts) else None
+    found_here = any(place and Path(place).resolve().is_relative_to(root) for place in places)
+    if not found_here or any("." in part for part in parts):
+        return None
+    return meant + name.removeprefix(parts[0])
 
 
 def _import_detached(path: Path) -> ModuleType:
@@ -124,7 +126,8 @@ def described(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename != __file__ and "importlib" not in frame.filename
+        if frame.filename not in (__file__, nameclashes.__file__)
+        and "importlib" not in frame.filename
     ]
     cause = "".join([*traceback.format_exception_only(error), *traceback.format_list(frames)])
     return cause.rstrip()

@@ -31,6 +31,8 @@ class DevOptions:
     jobs: int | None
     reload: bool
     environ: Mapping[str, str]
+    settings: str | None = None
+    pythonpath: str | None = None
 
     @property
     def origin(self) -> str:
@@ -90,7 +92,9 @@ class DevServer:
         if project != self._project:
             self._watch()
         self._start_services()
-        if not self._migrated:
+        # With Django apps of the project's own, any edit may bring a migration.
+        own_apps = self._options.settings or self._variables().get("DJANGO_SETTINGS_MODULE")
+        if own_apps or not self._migrated:
             self._migrate()
         self._start_processes()
         self._grace_seconds = float(self._environ()[GRACE_PERIOD])
@@ -150,6 +154,11 @@ class DevServer:
                     raise EmbeddedError(f"The {command.name} did not start; the cause is above.")
 
     def _spawn(self, name: str, *arguments: str) -> Command:
+        for_django = {
+            "--settings": self._options.settings,
+            "--pythonpath": self._options.pythonpath,
+        }
+        arguments += tuple(f"{flag}={value}" for flag, value in for_django.items() if value)
         command = Command(
             name, arguments, self._environ(), self._services.data_dir.held_by_children
         )

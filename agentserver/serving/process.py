@@ -14,6 +14,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.urls import get_resolver
 
 from agentserver.core import addresses, bridge, db, env, lifespan, project
+from agentserver.core.appconnections import ClosingExecutor
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events import writer
@@ -29,6 +30,7 @@ logger = logging.getLogger(__name__)
 async def serving(role: Role) -> AsyncIterator[None]:
     """Check the project and the database, then hold the apps' resources open."""
     bridge.adopt(asyncio.get_running_loop())
+    asyncio.get_running_loop().set_default_executor(ClosingExecutor(thread_name_prefix="app"))
     _check_configuration()
     # Off the loop, since modules that call asyncio.run() as they load are common.
     await asyncio.to_thread(extensions.load, role)
@@ -108,5 +110,5 @@ def _check_database() -> None:
         raise ConfigError(f"{settings.DATABASE_ADDRESS.variable}: {error}") from None
     if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
         raise ConfigError("The database is not up to date. Run `agentserver migrate`.")
-    if not settings.GIVEN_SECRET_KEY:
+    if settings.SECRET_KEY == settings.RANDOM_SECRET_KEY:
         settings.SECRET_KEY = Secret.named("django")

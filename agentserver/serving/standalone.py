@@ -11,7 +11,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import django
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connections
@@ -20,7 +19,8 @@ from langgraph.func import entrypoint
 from langgraph.pregel import Pregel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentserver.core import addresses, env
+from agentserver import startup
+from agentserver.core import addresses, env, nameclashes
 from agentserver.embedded import EmbeddedServices
 from agentserver.embedded.devserver import GRACE_PERIOD
 from agentserver.protocols.invocations.hooks import Hooks
@@ -91,7 +91,6 @@ def _configured(grace_seconds: float | None) -> Iterator[None]:
         path = Path(directory, "langgraph.json")
         path.write_text(json.dumps(_CONFIG))
         os.environ["AGENTSERVER_CONFIG"] = str(path)
-        os.environ["DJANGO_SETTINGS_MODULE"] = "agentserver.settings"
         yield
 
 
@@ -105,7 +104,8 @@ def _prepare(stack: ExitStack) -> None:
     if services.by_variable:
         stack.enter_context(services)
         os.environ.update(addresses.for_embedded(services.environ, os.environ))
-    django.setup(set_prefix=False)
+    nameclashes.allow_in([Path(sys.path[0]).resolve()])  # The script's directory.
+    startup.set_up()
     for address in (postgres, redis):
         if address.passed_over and not address.uri:
             logger.warning("%s, so an embedded one is used", "; ".join(address.passed_over))

@@ -6,13 +6,13 @@ import os
 import secrets
 import socket
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from django.conf import settings
 
 from agentserver.core import bridge, db
+from agentserver.core.appconnections import ClosingExecutor
 from agentserver.core.errors import DATABASE_FAULTS
 from runs import claiming, recovery, wakeups
 from runs.execution.attempt import Attempt
@@ -38,7 +38,7 @@ class Worker:
         self._may_have_left_work = False
         self._idle_loops: list[asyncio.AbstractEventLoop] = []
         # A cancelled sync node keeps its thread until it returns, so there are many to spare.
-        self._node_threads = ThreadPoolExecutor(slots * _SYNC_NODES_PER_SLOT + 32, "node")
+        self._node_threads = ClosingExecutor(slots * _SYNC_NODES_PER_SLOT + 32, "node")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -89,13 +89,6 @@ def test_a_graph_that_cannot_load_is_named_with_the_cause(use_project, reference
     assert "graph 'mine'" in str(raised.value)
 
 
-@pytest.mark.parametrize("name", ["webhooks.py", "threads/__init__.py", "src/runs/x.py"])
-def test_a_module_named_like_one_of_ours_is_named(use_project, name):
-    use_project(ONE, {name: ""})
-    with pytest.raises(ConfigError, match=f"{name} cannot be imported"):
-        graphs.load.__wrapped__()
-
-
 @pytest.mark.parametrize(
     ("config", "message"),
     [

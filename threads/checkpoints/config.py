@@ -7,7 +7,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
 
-from agentserver.core import compat, env, project
+from agentserver.core import compat, env, nameclashes, project
 from agentserver.core.env import ConfigError
 
 Backend = Literal["default", "mongo", "custom"]
@@ -27,7 +27,10 @@ class SerdeSection(project.Section):
         paths = [tuple(".".join(path).split(".")) for path in given]
         if any(len(path) < 2 for path in paths):
             raise ValueError('each entry names a module and a class, as ["shop.state", "Cart"]')
-        return paths
+        # A class in the project's own `assistants` is stored under the name that it is loaded by.
+        return paths + [
+            (nameclashes.ALIAS, *path) for path in paths if path[0] in nameclashes.OUR_APPS
+        ]
 
     @field_validator("allowed_msgpack_modules")
     @classmethod

@@ -44,6 +44,8 @@ class Command(BaseCommand):
                 jobs=options["n_jobs_per_worker"],
                 reload=not options["no_reload"],
                 environ=project.ORIGINAL_ENVIRON,
+                settings=options["settings"],
+                pythonpath=options["pythonpath"],
             )
         )
         _treat_stop_signals_as_ctrl_c()

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from django.conf import settings
-from django.contrib.auth.models import User
+from django.contrib.auth import get_user_model
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 from django.db import OperationalError
@@ -27,17 +27,23 @@ class Command(BaseCommand):
 
 
 def _way_to_sign_in() -> str:
-    if first := User.objects.filter(is_superuser=True).order_by("pk").first():
+    users: Any = get_user_model()._default_manager
+    create = _command("createsuperuser")
+    if settings.AUTH_USER_MODEL != "auth.User":  # It may need any fields.
+        return f"To make a superuser for the admin, run:\n  {create}"
+    if first := users.filter(is_superuser=True).order_by("pk").first():
         change = _command("changepassword", first.username)
         return f"Sign in to the admin as {first.username}. For a new password, run:\n  {change}"
-    if User.objects.filter(username="admin").exists():
-        return f"The admin has no superuser. To make one, run:\n  {_command('createsuperuser')}"
+    if users.filter(username="admin").exists():
+        return f"The admin has no superuser. To make one, run:\n  {create}"
     password = secrets.token_urlsafe(12)
-    User.objects.create_superuser("admin", password=password)
+    users.create_superuser("admin", password=password)
     return f"Sign in to the admin as admin, with this password (shown only once): {password}"
 
 
 def _command(*arguments: str) -> str:
     """Works in any directory, and with no virtual environment activated."""
     config = ["--config", str(config_path())]
+    if settings.SETTINGS_MODULE != "agentserver.settings":
+        config += ["--settings", settings.SETTINGS_MODULE]
     return shlex.join([sys.executable, "-m", "agentserver", *arguments, *config])
