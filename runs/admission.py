@@ -8,8 +8,9 @@ from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 
-from agentserver.core import compat, runconfig
+from agentserver.core import compat, runconfig, self_wait
 from agentserver.core.auth import Caller
 from agentserver.core.changes import Changes, atomic_changes
 from agentserver.core.encoding import Json
@@ -51,6 +52,8 @@ class Origin:
     """Where the client reached this server, for feedback URLs."""
     api_url: str = ""
     """The address at which this process listens. Unlike `base_url`, no client can choose it."""
+    awaited_by: str | None = None
+    """The id of a run whose graph sent the request, and will wait for the new run."""
     tools: list[Json] | None = None
     """Tool definitions in place of those that the assistant has for production."""
 
@@ -72,9 +75,7 @@ def admit(
         # Long enough for a client that reconnects, or that repeats its request.
         repeats = settings.IDEMPOTENCY_TTL_SECONDS if origin.key else 0
         run.discard_after_seconds = max(settings.RESUMABLE_STREAM_TTL_SECONDS, repeats)
-    value = _for_the_handler(run, options)
-    allowed = access.allowed(caller, "create_run", run.thread_id, value)
-    metadata = value.get("metadata") or {}
+    allowed, metadata = _authorize(caller, run, thread_id, options)
     with atomic_changes() as changes:
         if origin.key and (earlier := idempotency.reserve(origin.key, run.pk)):
             if thread_id and allowed:
@@ -86,7 +87,11 @@ def admit(
             may_create = options["if_not_exists"] == "create"
             created = may_create and _create(caller, thread_id, metadata, origin.derived_thread)
         thread = access.lock(run.thread_id, None if created else allowed)
-        run.metadata = {**definition.metadata, **thread.metadata, **metadata, **_names(run)}
+        queues = run.multitask_strategy == Strategy.ENQUEUE
+        if queues and thread.running_run_id and origin.awaited_by == str(thread.running_run_id):
+            raise self_wait.WaitsForItself
+        inherited = {**run.config.get("metadata", {}), **definition.metadata, **thread.metadata}
+        run.metadata = {**inherited, **metadata, **_names(run)}
         _join_queue(changes, thread, run, options, _reason(caller, origin))
     return run
 
@@ -147,19 +152,28 @@ def _names(run: Run) -> Json:
     return {"graph_id": run.graph_id, "assistant_id": str(run.assistant_id)}
 
 
-def _for_the_handler(run: Run, options: Json) -> Json:
-    run.kwargs["config"] = run.config  # Handlers may edit either in place.
-    return {
+def _authorize(caller: Caller, run: Run, thread_id: UUID | None, options: Json) -> tuple[Q, Json]:
+    """Ask the `create_run` handler. Gives the threads that it allows, and the run's metadata."""
+    # Handlers may edit the kwargs and their config in place. What is only lent is not stored.
+    lent = {k: v for k, v in runconfig.user_values(caller.user).items() if k != "user_id"}
+    run.config["configurable"] |= lent
+    run.kwargs |= {"config": run.config, "temporary": run.discard_after_seconds is not None}
+    value = {
         "run_id": run.pk,
+        "thread_id": thread_id,
         "assistant_id": run.assistant_id,
         "status": run.status,
         "metadata": dict(options.get("metadata", {})),
         "prevent_insert_if_inflight": run.multitask_strategy == Strategy.REJECT,
+        "multitask_strategy": run.multitask_strategy,
+        "if_not_exists": options["if_not_exists"] if thread_id else "create",
+        "after_seconds": options["after_seconds"],
         "kwargs": run.kwargs,
-        **{
-            name: options[name] for name in ("multitask_strategy", "if_not_exists", "after_seconds")
-        },
     }
+    allowed = caller.authorize("threads", "create_run", value)
+    run.config = runconfig.without(run.kwargs.pop("config", run.config), *lent)
+    run.kwargs.pop("temporary", None)
+    return allowed, value.get("metadata") or {}
 
 
 def _create(caller: Caller, thread_id: UUID, run_metadata: Json, derived: bool) -> bool:
@@ -185,7 +199,6 @@ def _reason(caller: Caller, origin: Origin) -> Reason:
 def _join_queue(changes: Changes, thread: Thread, run: Run, options: Json, reason: Reason) -> None:
     if thread.unfinished_runs:
         _apply_strategy(changes, thread, run, reason.actor)
-    run.config = run.kwargs.pop("config", run.config)
     run.created_at = run.updated_at = thread.now
     run.due_at = thread.now + timedelta(seconds=options["after_seconds"])
     run.thread, run.admitted = thread, Admitted(time.monotonic(), thread.now)

@@ -45,6 +45,7 @@ class Outcome:
     summary: Summary | None = None
     last_event: EventId | None = None
     """Known only to the worker that made the attempt."""
+    private_keys: list[str] | None = None
 
 
 def timed_out() -> Outcome:
@@ -153,6 +154,8 @@ def _conclude(changes: Changes, thread: Thread, run: Run, outcome: Outcome) -> N
         changes.update(thread, log_number=outcome.last_event.number)
     if outcome.summary:
         changes.update(run, checkpoint_id=outcome.summary.checkpoint_id)
+    if outcome.private_keys is not None:
+        changes.update(run, private_keys=outcome.private_keys)
     # An accepted cancel takes effect even if the graph got to its end first.
     if run.cancel_action == CancelAction.ROLLBACK:
         outcome = Outcome(

@@ -97,6 +97,8 @@ class Run(models.Model):
 
     error = JsonField(null=True)
     checkpoint_id = models.TextField(null=True)
+    # The state's keys that are not in the graph's output schema. Null until an attempt has ended.
+    private_keys = JsonField(null=True)
     first_epoch = models.BigIntegerField(null=True)
     log_closing = JsonField(null=True)
 

@@ -1,3 +1,4 @@
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,16 +8,15 @@ from django.conf import settings
 from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework.request import Request
-from starlette.types import Scope
 
-from agentserver.core import db, headers
+from agentserver.core import db, headers, self_wait
 from agentserver.core.api import ApiView, LiveResponse, endpoint, no_content, page, reply
 from agentserver.core.encoding import Json
 from agentserver.core.serializers import represented, validated
 from runs import admission, idempotency, operations
 from runs import serializers as shapes
 from runs.admission import Origin
-from runs.models import Run
+from runs.models import UNFINISHED, Run, RunStatus
 from runs.serializers import RunSerializer
 from runs.streams import following, results, sse
 from threads import access
@@ -40,16 +40,18 @@ def origin_of(view: ApiView, *same_in_a_repeat: Any) -> Origin:
     )
 
 
-def _listening_at(scope: Scope) -> str:
+def _listening_at(scope: Mapping[str, Any]) -> str:
     host, port = scope.get("server") or (None, None)
-    if not port:
+    if not (host and port):
         return ""
     return f"http://{f'[{host}]' if ':' in host else host}:{port}{settings.MOUNT_PREFIX}"
 
 
 class RunView(ApiView):
-    def admit(self, thread_id: UUID | None, body: Json) -> Run:
+    def admit(self, thread_id: UUID | None, body: Json, *, waits: bool = False) -> Run:
         origin = origin_of(self, thread_id, self.request.data)
+        if waits:
+            origin = replace(origin, awaited_by=self.request.headers.get(self_wait.HEADER))
         return admission.admit(self.caller, thread_id, body, origin)
 
     def locations(self, run: Run, rejoin: str | None = None) -> dict[str, str]:
@@ -59,9 +61,9 @@ class RunView(ApiView):
             rejoin += f"?{self.request.query_params.urlencode()}"  # SDKs do not send them again.
         return {"Content-Location": path, **({"Location": f"{path}/{rejoin}"} if rejoin else {})}
 
-    def result(self, run: Run, *, cancel_on_disconnect: bool) -> HttpResponse:
+    def result(self, run: Run, *, whole: bool, cancel_on_disconnect: bool) -> HttpResponse:
         return LiveResponse(
-            results.body(run, self.caller.user),
+            results.body(run, self.caller.user, whole=whole),
             content_type="application/json",
             headers=self.locations(run, "join"),
             on_disconnect=self._canceller(run) if cancel_on_disconnect else None,
@@ -76,10 +78,15 @@ class RunView(ApiView):
             on_disconnect=self._canceller(run) if cancel_on_disconnect else None,
         )
 
-    def joined(self, thread_id: UUID, run_id: UUID, query: Json) -> Run:
+    def joined(self, thread_id: UUID, run_id: UUID, query: Json, blocked: Sequence[str]) -> Run:
+        """The run to follow. If its status is in `blocked`, the thread's running run may not."""
         if query["cancel_on_disconnect"]:
             access.find(thread_id, operations.may_cancel(self.caller, thread_id), discarded=True)
-        return operations.readable(self.caller, thread_id, run_id, result=True)
+        run = operations.readable(self.caller, thread_id, run_id, result=True)
+        calling = self.request.headers.get(self_wait.HEADER)
+        if calling and run.status in blocked and calling == str(run.thread.running_run_id):
+            raise self_wait.WaitsForItself
+        return run
 
     def _canceller(self, run: Run) -> Any:
         return partial(db.run, db.patiently, operations.cancel_for_disconnect, self.caller, run)
@@ -108,16 +115,16 @@ class OfThread(Background):
 class Wait(RunView):
     @endpoint(body=shapes.RunCreate, headers=[_KEY])
     def post(self, request: Request, body: Json, thread_id: UUID | None = None) -> HttpResponse:
-        """Start a run and answer with its final values, or with `__error__`."""
-        run = self.admit(thread_id, body)
-        return self.result(run, cancel_on_disconnect=body["on_disconnect"] == "cancel")
+        """Start a run and answer with its output, or with `__error__`."""
+        run = self.admit(thread_id, body, waits=True)
+        return self.result(run, whole=False, cancel_on_disconnect=body["on_disconnect"] == "cancel")
 
 
 class Stream(RunView):
     @endpoint(body=shapes.RunCreate, returns=_EVENTS, headers=[_KEY])
     def post(self, request: Request, body: Json, thread_id: UUID | None = None) -> HttpResponse:
         """Start a run and stream its events."""
-        run = self.admit(thread_id, body)
+        run = self.admit(thread_id, body, waits=True)
         events = following.run_from_start(run)
         return self.events(run, events, cancel_on_disconnect=body["on_disconnect"] == "cancel")
 
@@ -154,15 +161,15 @@ class Join(RunView):
     @endpoint(query=shapes.JoinOptions)
     def get(self, request: Request, thread_id: UUID, run_id: UUID, query: Json) -> HttpResponse:
         """Wait for a run's final values, or its `__error__`."""
-        run = self.joined(thread_id, run_id, query)
-        return self.result(run, cancel_on_disconnect=query["cancel_on_disconnect"])
+        run = self.joined(thread_id, run_id, query, blocked=UNFINISHED)
+        return self.result(run, whole=True, cancel_on_disconnect=query["cancel_on_disconnect"])
 
 
 class JoinStream(RunView):
     @endpoint(query=shapes.JoinStreamOptions, returns=_EVENTS, headers=[_LAST_EVENT])
     def get(self, request: Request, thread_id: UUID, run_id: UUID, query: Json) -> HttpResponse:
         """Stream a run's events from now, after `Last-Event-ID`, or all of them for `-1`."""
-        run = self.joined(thread_id, run_id, query)
+        run = self.joined(thread_id, run_id, query, blocked=[RunStatus.PENDING])
         events = following.run_resumed(run, request.headers.get("Last-Event-ID"))
         if modes := query.get("stream_mode"):
             events = sse.of_run_modes(events, modes)

@@ -9,7 +9,7 @@ from django.db import transaction
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot, StateUpdate
 
-from agentserver.core import bridge, graphs, runconfig
+from agentserver.core import bridge, compat, graphs, outside_nodes, runconfig
 from agentserver.core.auth import Caller, User
 from agentserver.core.changes import Changes, atomic_changes
 from agentserver.core.compat import AccessContext
@@ -65,6 +65,17 @@ async def snapshot_of(graph: Any, config: Any, *, subgraphs: bool = False) -> St
         if not (stored := await graph.checkpointer.aget_tuple(config)):
             raise
     return await graph.aget_state(_at(config, stored.config["configurable"]), subgraphs=subgraphs)
+
+
+def private_keys(thread_id: UUID, config: Json, user: User | None) -> list[str]:
+    """The keys that the output schema of this config's graph leaves out."""
+
+    async def ask() -> list[str]:
+        async with _opened(thread_id, config, user, "threads.read") as (graph, _):
+            return graphs.private_keys(graph)
+
+    with blaming_the_graph():
+        return bridge.call(ask())
 
 
 def history(thread: Thread, user: User | None, **options: Any) -> list[StateSnapshot]:
@@ -125,6 +136,7 @@ def apply(
             start = _at(head, checkpoint)
             if (checkpoint or {}).get("checkpoint_id") and not await _exists(graph, start):
                 raise NotFound(f"Checkpoint {start['configurable']['checkpoint_id']} not found.")
+            start["configurable"][compat.RUNTIME] = _runtime_for_edges(graph, head["configurable"])
             return await graph.abulk_update_state(start, supersteps), await graph.aget_state(head)
 
     with blaming_the_graph():
@@ -133,6 +145,15 @@ def apply(
     snapshots.touch(changes, thread)
     _announce(changes, thread, snapshot)
     return snapshots.address(written) or {}
+
+
+def _runtime_for_edges(graph: Pregel, configurable: Json) -> Any:
+    """A runtime for the conditional edges that an edit runs, to which LangGraph gives none."""
+    try:
+        context = graphs.context_for(graph, runconfig.own_values(configurable))
+    except (TypeError, ValueError):
+        context = None  # Most edits need none, so one that does not fit must not stop them.
+    return outside_nodes.runtime(configurable, context)
 
 
 def _announce(changes: Changes, thread: Thread, snapshot: StateSnapshot) -> None:

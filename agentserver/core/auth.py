@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 from django.db.models import F, Func, JSONField, Q, Value
 from django.db.models.lookups import Exact
 from langgraph_sdk import Auth
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from agentserver.core import bridge, compat, project, usercode
+from agentserver.core import bridge, compat, outside_nodes, project, usercode
 from agentserver.core.encoding import Json, plain
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import Forbidden
@@ -80,6 +81,14 @@ class User(Mapping[str, Any]):
     def permissions(self) -> Sequence[str]:
         return self["permissions"]
 
+    def model_dump(self, **options: Any) -> Json:
+        """The fields, for code that expects a pydantic model."""
+        if isinstance(self._original, BaseModel):
+            return self._original.model_dump(**options)
+        return {**self._fields}
+
+    dict = model_dump
+
     def __getattr__(self, name: str) -> Any:
         if name in (fields := self.__dict__.get("_fields", {})):
             return fields[name]
@@ -134,7 +143,7 @@ class Caller:
             action=action,  # type: ignore[arg-type]
         )
         try:
-            verdict = bridge.call(handler(ctx=context, value=value))
+            verdict = bridge.call(_ask(handler, context, value))
         except AssertionError as error:
             raise Forbidden(str(error) or None) from None
         if verdict is False:
@@ -146,6 +155,28 @@ UNRESTRICTED = Caller()
 
 acting_for: ContextVar[User | None] = ContextVar("acting_for")
 """Whose graph this code belongs to. `get_client()` with no URL acts as that user."""
+
+
+_ALWAYS_GIVEN: dict[tuple[str, str], Json] = {
+    ("assistants", "update"): {"graph_id": None, "name": None, "config": {}, "context": None},
+    ("crons", "update"): {"end_time": None, "on_run_completed": None},
+    ("store", "put"): {"ttl": None},
+    ("store", "get"): {"refresh_ttl": None},
+    ("store", "search"): {"refresh_ttl": None},
+}
+"""Keys that a handler can read even if the request left them out."""
+
+
+async def _ask(handler: Any, context: Any, value: Json) -> Any:
+    defaults = _ALWAYS_GIVEN.get((context.resource, context.action), {})
+    absent = {key: default for key, default in defaults.items() if key not in value}
+    value.update(deepcopy(absent))
+    with outside_nodes.store():
+        verdict = await handler(ctx=context, value=value)
+    for key, default in absent.items():
+        if key in value and value[key] == default:
+            del value[key]  # To an update, an empty value is not the same as none.
+    return verdict
 
 
 def _as_filter(verdict: Any, field: str) -> Q:

@@ -22,6 +22,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import GetOp, InvalidNamespaceError, Op, PutOp, SearchOp
 from langgraph.types import Interrupt
 from langgraph_sdk import Auth, get_client
+from langgraph_sdk.client import HttpClient, SyncHttpClient
 
 from agentserver.core.env import ConfigError
 
@@ -92,6 +93,17 @@ def message_to_events(message: Any) -> Any:
 
 def response_schema(interrupt: Interrupt) -> Any:
     return getattr(interrupt, "response_schema", None)
+
+
+_ServerInfo = _optional("langgraph.runtime", "ServerInfo")
+
+
+def server_info(configurable: dict[str, Any]) -> dict[str, Any]:
+    """The argument that gives a `Runtime` its `server_info`, where it has one."""
+    if _ServerInfo is None:
+        return {}
+    names = {name: configurable.get(name, "") for name in ("assistant_id", "graph_id")}
+    return {"server_info": _ServerInfo(**names, user=configurable.get("langgraph_auth_user"))}
 
 
 # Stopping a run between two steps. Before LangGraph 1.2 a run can only finish or be cut short.
@@ -236,6 +248,27 @@ def serve_sdk_cache(backend: ModuleType) -> None:
         _api_swr=backend.swr,
         SWRResult=backend.SWRResult,
     )
+
+
+def before_each_sdk_request(edit: Callable[[httpx.Request], None]) -> None:
+    """Have every SDK client that is made from now on, `RemoteGraph`'s too, call `edit`."""
+
+    async def edit_async(request: httpx.Request) -> None:
+        edit(request)
+
+    def add_hook(kind: Any, hook: Any) -> None:
+        original = kind.__init__
+
+        def hooked(self: Any, client: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, client, *args, **kwargs)
+            if isinstance(client, httpx.AsyncClient | httpx.Client):
+                hooks = client.event_hooks["request"]
+                hooks += [] if hook in hooks else [hook]
+
+        kind.__init__ = hooked
+
+    add_hook(HttpClient, edit_async)
+    add_hook(SyncHttpClient, edit)
 
 
 def route_in_process_clients(transport: Callable[[], httpx.AsyncBaseTransport]) -> None:

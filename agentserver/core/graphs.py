@@ -5,25 +5,25 @@ import inspect
 import typing
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from langgraph.runtime import Runtime
+from pydantic import BaseModel
 
-from agentserver.core import backends, compat, project, runconfig, usercode
+from agentserver.core import backends, compat, outside_nodes, project, runconfig, usercode
 from agentserver.core.auth import User, acting_for
 from agentserver.core.compat import AccessContext
+from agentserver.core.encoding import Json
 from agentserver.core.env import ConfigError
 from agentserver.core.errors import NotFound
+from agentserver.core.secrets import is_secret, without_login
 
 _FOR_EXECUTION = "__is_for_execution__"
-_NAMES = ("graph_id", "assistant_id", "thread_id")
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,8 @@ async def opened(
         vars(bound).update(vars(graph))
         bound.checkpointer = checkpointer or backends.checkpointer()
         bound.store = backends.store()
+        if bound.name == "LangGraph":  # The default, which would name every trace and event alike.
+            bound.name = graph_id
         if bound.config and "configurable" in bound.config:
             # After `.with_config(config)`, each read would be of the run's first checkpoint.
             unwanted = (*runconfig.STARTING_POINT_KEYS, compat.RUNTIME)
@@ -84,29 +86,71 @@ async def opened(
         yield bound
 
 
+def private_keys(graph: Pregel) -> list[str]:
+    """The keys of the graph's state that its output schema leaves out."""
+    state, output = graph.stream_channels_asis, graph.output_channels
+    if isinstance(state, str) or isinstance(output, str):
+        return []
+    return [key for key in state if key not in output]
+
+
+def context_for(graph: Pregel, values: Json) -> Any:
+    """Context mirrors `configurable`, which may hold keys that the graph's schema has not."""
+    schema: Any = graph.context_schema
+    if is_dataclass(schema):
+        names = {field.name for field in fields(schema) if field.init}
+        values = {name: value for name, value in values.items() if name in names}
+    if not callable(schema):
+        return values or None
+    if values:
+        is_model = is_dataclass(schema) or (
+            inspect.isclass(schema) and issubclass(schema, BaseModel)
+        )
+        return schema(**values) if is_model else values
+    try:
+        return schema()
+    except (TypeError, ValueError):
+        return None  # Some fields are required, and none was sent.
+
+
 def _factory_config(config: Any, access: AccessContext) -> Any:
     """A whole `RunnableConfig`, which also says whether the graph is about to run."""
     configurable = config["configurable"]
-    names = {key: configurable[key] for key in _NAMES if key in configurable}
     return {
         "callbacks": None,
         "recursion_limit": compat.DEFAULT_RECURSION_LIMIT,
         # Without `run_id`, which a model that the factory calls would take for its own.
         **{key: value for key, value in config.items() if key != "run_id"},
         "tags": list(config.get("tags", ())),
-        "metadata": {**config.get("metadata", {}), **names},
+        "metadata": {**_plain_values(configurable), **config.get("metadata", {})},
         "configurable": {
             **configurable,
             _FOR_EXECUTION: access == "threads.create_run",
-            compat.RUNTIME: Runtime(store=backends.store()),  # Where `get_store()` looks.
+            compat.RUNTIME: outside_nodes.runtime(configurable),
         },
+    }
+
+
+def _plain_values(configurable: Json) -> Json:
+    """The values that LangChain repeats in metadata, less secrets, since metadata is streamed."""
+    return {
+        key: without_login(value) if isinstance(value, str) else value
+        for key, value in configurable.items()
+        if isinstance(value, str | int | float)
+        and not (key.startswith(("__", "checkpoint_")) or is_secret(key))
     }
 
 
 def _keep_edits(config: Any, edited: Any) -> None:
     """What a factory changes in its config holds for the use that it was called for."""
-    has_limit = "recursion_limit" in config
+    has_limit, metadata = "recursion_limit" in config, config.get("metadata", {})
+    repeated = _plain_values(config["configurable"]).items()
     config.update(runconfig.without(edited, _FOR_EXECUTION, compat.RUNTIME))
+    config["metadata"] = {
+        key: value
+        for key, value in (config.get("metadata") or {}).items()
+        if key in metadata or (key, value) not in repeated
+    }
     if not has_limit and config.get("recursion_limit") == compat.DEFAULT_RECURSION_LIMIT:
         del config["recursion_limit"]  # It would override a limit that the graph has itself.
 
@@ -151,12 +195,9 @@ async def _built(
     graph_id: str, factory: _Factory, given: dict[str, Any], stack: AsyncExitStack
 ) -> Pregel:
     arguments = {name: given[kind] for name, kind in factory.wants.items()}
-    outer = var_child_runnable_config.set(given["config"])  # For `get_config()`.
-    try:
+    with outside_nodes.config(given["config"]):
         # A plain function may block. For the async kinds this call only makes an object.
         made = await usercode.entered(await asyncio.to_thread(factory.build, **arguments), stack)
-    finally:
-        var_child_runnable_config.reset(outer)
     try:
         return _compiled(made)
     except TypeError as error:

@@ -31,6 +31,9 @@ _ARGUMENTS: dict[str, Callable[[Request], Any]] = {
     "query_params": lambda request: request.query_params,
     "headers": lambda request: dict(request.scope["headers"]),
     "authorization": lambda request: request.headers.get("authorization"),
+    # What an earlier middleware found out, if there was one.
+    "user": lambda request: request.scope.get("user"),
+    "scopes": lambda request: list(getattr(request.scope.get("auth"), "scopes", ())),
 }
 _STANDARD_FIELDS = ("identity", "display_name", "is_authenticated", "permissions")
 

@@ -12,7 +12,7 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentserver.core import http, project, usercode
+from agentserver.core import http, outside_nodes, project, usercode
 from agentserver.core.auth import acting_for
 from agentserver.core.env import ConfigError
 from agentserver.serving import gate, routes
@@ -48,7 +48,8 @@ def around(app: Starlette, built_in: ASGIApp) -> ASGIApp:
 
     async def with_state(scope: Scope, receive: Receive, send: Send) -> None:
         scope["state"] = {**_state, **scope.get("state", {})}
-        await inner(scope, receive, send)
+        with outside_nodes.store():
+            await inner(scope, receive, send)
 
     app.user_middleware.append(Middleware(switch))
     app.middleware_stack = _middleware_stack(app)
@@ -64,7 +65,8 @@ async def lifespan(app: Starlette) -> AsyncIterator[None]:
     acting = acting_for.set(None)  # Tasks that the lifespan starts inherit it.
     try:
         context: Any = app.router.lifespan_context(app)
-        _state.update(await stack.enter_async_context(context) or {})
+        with outside_nodes.store():
+            _state.update(await stack.enter_async_context(context) or {})
     except (Exception, SystemExit) as error:
         raise ConfigError(f"http.app: its lifespan failed: {usercode.described(error)}") from None
     finally:
@@ -73,7 +75,8 @@ async def lifespan(app: Starlette) -> AsyncIterator[None]:
         yield
     finally:
         try:
-            await stack.aclose()
+            with outside_nodes.store():
+                await stack.aclose()
         except Exception:
             logger.exception("http.app: its lifespan failed while shutting down")
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import httpx
 from starlette.types import Message, Scope
 
-from agentserver.core import auth, bridge, compat, db
+from agentserver.core import auth, bridge, compat, db, self_wait
 from agentserver.core.auth import UNRESTRICTED, Caller, acting_for
 from agentserver.core.lifespan import Role
 from agentserver.serving import front, gate
@@ -22,6 +22,7 @@ _running: set[asyncio.Task[None]] = set()
 def install(role: Role) -> None:
     """Call before the app's code loads, since modules make clients as they are imported."""
     compat.route_in_process_clients(lambda: Transport(role))
+    compat.before_each_sdk_request(self_wait.add_header)
 
 
 class Transport(httpx.AsyncBaseTransport):

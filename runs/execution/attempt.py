@@ -10,7 +10,7 @@ from typing import Any
 
 from django.conf import settings
 
-from agentserver.core import compat, db
+from agentserver.core import compat, db, self_wait
 from agentserver.core.encoding import described, dumps
 from agentserver.core.errors import DATABASE_FAULTS
 from agentserver.core.events.writer import AttemptLog
@@ -49,6 +49,8 @@ class Attempt:
         self.draining: Future[None] = Future()
         self.stopped: Future[str] = Future()
         """Gives the cause, once something has asked the attempt to stop."""
+        self.private_keys: list[str] | None = None
+        """Known once the graph is built."""
         self._settling = False
 
     @property
@@ -75,7 +77,7 @@ class Attempt:
 
     async def make(self) -> bool:
         """Tells whether the thread has more runs waiting."""
-        with telemetry.attempting(self.run):
+        with telemetry.attempting(self.run), self_wait.executing(self.run.pk, self.run.thread_id):
             return await self._make()
 
     async def _make(self) -> bool:
@@ -90,9 +92,10 @@ class Attempt:
             return False
         if outcome.summary is None:
             outcome = replace(outcome, summary=await aftermath.summary(self.run, self.run.user))
+        outcome = replace(outcome, last_event=last_event, private_keys=self.private_keys)
         self._settling = True
         await self.log.sent()
-        return await db.run(self._settle, replace(outcome, last_event=last_event))
+        return await db.run(self._settle, outcome)
 
     def _settle(self, outcome: Outcome) -> bool:
         try:

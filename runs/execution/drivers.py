@@ -1,7 +1,7 @@
 """Calling the graph for one attempt. A protocol with needs of its own registers a subclass."""
 
 from contextlib import AbstractContextManager, aclosing, nullcontext
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +55,7 @@ class Driver:
             checkpointer=saver,
         )
         async with opened as graph:
+            self.attempt.private_keys = graphs.private_keys(graph)
             head = resumption.at_head(config)
             start = await resumption.plan(self.run, graph, config, await self.input(graph, head))
             try:
@@ -97,7 +98,8 @@ class Driver:
 
     def options(self, graph: Pregel) -> Json:
         return {
-            "context": _context(graph, self.kwargs["context"]),
+            "context": graphs.context_for(graph, self.kwargs["context"]),
+            "output_keys": graph.output_channels,
             **self.attempt.control.options,
             **{k: self.kwargs[k] for k in ("interrupt_before", "interrupt_after", "durability")},
         }
@@ -109,6 +111,9 @@ class Driver:
         options = {**self.options(graph), **translator.options()}
         parts: Any
         if "events" in modes:
+            # Left to itself, this call would lower the limit to LangChain's 25.
+            limit = (graph.config or {}).get("recursion_limit", compat.DEFAULT_RECURSION_LIMIT)
+            config = {"recursion_limit": limit, **config}
             parts = graph.astream_events(input, config, version="v2", **options)
             take = translator.take_callback_event
         else:
@@ -134,24 +139,10 @@ class Driver:
 
 def _circumstances(run: Run) -> Json:
     """What a graph's metadata says about this attempt and the server that makes it."""
-    url = settings.PUBLIC_URL or env.text("LANGGRAPH_API_URL") or run.private.get("api_url")
+    url = settings.PUBLIC_URL or env.text("AGENTSERVER_SELF_URL") or run.private.get("api_url")
     return {
         "run_attempt": run.attempt,
         "langgraph_api_url": url,
         "langgraph_version": _LANGGRAPH_VERSION,
         "langgraph_host": "self-hosted",
     }
-
-
-def _context(graph: Pregel, context: Json) -> Any:
-    """Context mirrors `configurable`, which may hold keys that the graph's schema has not."""
-    schema: Any = graph.context_schema
-    if is_dataclass(schema):
-        names = {field.name for field in fields(schema) if field.init}
-        context = {name: value for name, value in context.items() if name in names}
-    if context or not callable(schema):
-        return context or None
-    try:
-        return schema()
-    except (TypeError, ValueError):
-        return None  # Some fields are required, and none was sent.

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from agentserver.core import db
 from agentserver.core.auth import User
-from agentserver.core.encoding import dumps
+from agentserver.core.encoding import Json, dumps
 from agentserver.core.errors import DATABASE_FAULTS, BadRequest, NotFound
 from agentserver.core.rows import Columns
 from runs import lifecycle, recovery
@@ -20,7 +20,9 @@ from threads.models import Thread
 
 NO_ANSWER: Any = object()
 
-_PROGRESS = Columns(Run, only=["thread", "status", "error", "checkpoint_id", "log_closing"])
+_PROGRESS = Columns(
+    Run, only=["thread", "status", "error", "checkpoint_id", "private_keys", "log_closing"]
+)
 _ENDED_ON = Columns(Thread, only=["checkpoint_id", "interrupts", *values.FIELDS])
 _PROGRESS_AND_VALUES = f"""
     SELECT {_PROGRESS.sql}, ended.* FROM runs_run LEFT JOIN LATERAL (
@@ -56,22 +58,23 @@ async def when_over(
     return await _first_answer(thread_id, run_id, read_if_over)
 
 
-def body(run: Run, user: User | None) -> AsyncGenerator[bytes, None]:
-    return _body(run.thread_id, run.pk, user, run.admitted)
+def body(run: Run, user: User | None, *, whole: bool) -> AsyncGenerator[bytes, None]:
+    read = partial(_output_if_over, run.pk, user, whole)
+    return _body(run.thread_id, run.pk, read, run.admitted)
 
 
 async def _body(
-    thread_id: UUID, run_id: UUID, user: User | None, since: Admitted | None
+    thread_id: UUID, run_id: UUID, read: Callable[[], Any], since: Admitted | None
 ) -> AsyncGenerator[bytes, None]:
-    yield await _first_answer(thread_id, run_id, partial(_output_if_over, run_id, user), since)
+    yield await _first_answer(thread_id, run_id, read, since)
 
 
-def _output_if_over(run_id: UUID, user: User | None) -> Any:
+def _output_if_over(run_id: UUID, user: User | None, whole: bool) -> Any:
     for row in db.execute(_PROGRESS_AND_VALUES, {"id": run_id}):
         run, of_thread = _PROGRESS.instance(row[: len(_PROGRESS)]), row[len(_PROGRESS) :]
         if not run.finished:
             return NO_ANSWER
-        return dumps(output(run, user, _ENDED_ON.instance(of_thread, ["pages"])))
+        return dumps(output(run, user, _ENDED_ON.instance(of_thread, ["pages"]), whole=whole))
     return dumps(output(None, user))
 
 
@@ -96,8 +99,13 @@ async def once_stopped(thread_id: UUID, run_id: UUID) -> AsyncGenerator[bytes, N
     yield b"null"
 
 
-def output(run: Run | None, user: User | None, thread: Thread | None = None) -> Any:
-    """A finished run's final values with `__interrupt__`, or its `__error__`."""
+def output(
+    run: Run | None, user: User | None, thread: Thread | None = None, *, whole: bool = False
+) -> Any:
+    """A finished run's output with `__interrupt__`, or its `__error__`.
+
+    With `whole`, it also has the values that the graph's output schema leaves out.
+    """
     if run is None or run.error:
         return {"__error__": run.error if run else lifecycle.GONE}
     try:
@@ -108,9 +116,20 @@ def output(run: Run | None, user: User | None, thread: Thread | None = None) -> 
         values.whole(thread) if thread.checkpoint_id else {},
         [each for of_task in thread.interrupts.values() for each in of_task],
     )
+    if isinstance(final, dict) and not whole and (private := _private_keys(run, user, final)):
+        final = {key: value for key, value in final.items() if key not in private}
     if not interrupts:
         return final
     return {**(final if isinstance(final, dict) else {}), "__interrupt__": interrupts}
+
+
+def _private_keys(run: Run, user: User | None, final: Json) -> list[str]:
+    if run.private_keys is not None:
+        return run.private_keys
+    try:  # No attempt got as far as building the graph: the run was cancelled first, say.
+        return state.private_keys(run.thread_id, run.config, user) if final else []
+    except (BadRequest, NotFound):
+        return list(final)
 
 
 def _as_it_ended(thread: Thread, run: Run, user: User | None) -> tuple[Any, Any] | None:

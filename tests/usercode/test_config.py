@@ -125,3 +125,12 @@ def test_an_answer_may_come_with_the_whole_conversation(client, thread_id):
     result = client.runs.wait(thread_id, "asking", input=conversation, command={"resume": "yes"})
 
     assert [each["content"] for each in result["messages"]] == ["Delete it", "You said yes"]
+
+
+def test_a_factorys_metadata_repeats_plain_values_but_no_secret(client, made):
+    context = {"tone": "dry", "api_key": "s3cret"}
+    seen = client.runs.wait(None, made, input={}, context=context)["seen"]
+
+    metadata = factory_calls(client, made)["run"]["metadata"]
+    assert metadata["tone"] == "dry" and "api_key" not in metadata
+    assert seen["configurable"]["api_key"] == "s3cret"

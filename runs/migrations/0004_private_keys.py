@@ -1,0 +1,15 @@
+from django.db import migrations
+
+import agentserver.core.fields
+
+
+class Migration(migrations.Migration):
+    dependencies = [("runs", "0003_admin_indexes")]
+
+    operations = [
+        migrations.AddField(
+            model_name="run",
+            name="private_keys",
+            field=agentserver.core.fields.JsonField(null=True),
+        )
+    ]
