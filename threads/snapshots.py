@@ -29,7 +29,9 @@ class Summary:
 
     @classmethod
     def of(cls, snapshot: StateSnapshot) -> "Summary":
-        interrupts = {task.id: task.interrupts for task in snapshot.tasks if task.interrupts}
+        # Older LangGraph still lists the interrupt of a task that has been answered and is done.
+        waiting = [task for task in snapshot.tasks if task.interrupts and not task.result]
+        interrupts = {task.id: task.interrupts for task in waiting}
         checkpoint_id = snapshot.config["configurable"].get("checkpoint_id")
         encoded = values.Encoded.of(snapshot.values)
         # Not `next`, which leaves out a task whose result is stored but in no checkpoint yet.
