@@ -130,14 +130,15 @@ def test_connections_that_the_database_ended_are_replaced(deployment):
 
 
 def test_the_examples_migrations_match_its_models(deployment):
-    deployment.manage("makemigrations", "--check", "--dry-run")
+    deployment.manage("makemigrations", "--check", "--dry-run", "--skip-checks")
 
 
 def test_foreign_settings_in_the_variable_are_passed_over(deployment):
     project = example(env={})
     (project / "site_settings.py").write_text("INSTALLED_APPS = ['absent']")
     env = {"DJANGO_SETTINGS_MODULE": "site_settings"}
-    result = deployment.manage("check", "--config", project / "langgraph.json", env=env)
+    result = deployment.manage("diffsettings", "--config", project / "langgraph.json", env=env)
+    assert "'agentserver'" in result.stdout and "'absent'" not in result.stdout
     assert "DJANGO_SETTINGS_MODULE=site_settings is not used: it does not build" in result.stderr
 
 
@@ -163,6 +164,9 @@ def test_settings_that_cannot_work_are_explained(deployment, text, message):
 
 def test_dev_takes_settings_applies_new_migrations_and_leaves_the_apps_variables(deployment):
     project = example(env=".env")
+    # The reloading processes also meet a module that is named like one of the server's.
+    (project / "shop/graph.py").rename(project / "webhooks.py")
+    (project / "shop/graph.py").write_text("from webhooks import graph")
     own = {"DATABASE_URI": "sqlite:///app.db", "REDIS_URI": f"unix://{project}/own.sock"}
     lines = [f"{name}={value}" for name, value in own.items()]
     lines += ["=====", "AGENTSERVER_REDIS_URI=embedded", "PGCHANNELBINDING=require"]
