@@ -31,6 +31,11 @@ def _tls_options() -> dict[str, Any] | None:
     return {"ssl_cert_reqs": "required", **given}
 
 
+def _connection_options() -> dict[str, Any]:
+    names = "socket_connect_timeout", "health_check_interval", "client_name"
+    return {name: _redis[name] for name in names if name in _redis}
+
+
 class _Loader(AppLoader):
     def read_configuration(self, env: str = "") -> None:
         """CELERY_CONFIG_MODULE is the app's."""
@@ -60,11 +65,7 @@ app.conf.update(
         "socket_timeout": 5,
         "socket_keepalive": True,
         "max_retries": 0,
-        **{
-            name: _redis[name]
-            for name in ("socket_connect_timeout", "health_check_interval", "client_name")
-            if name in _redis
-        },
+        **_connection_options(),
     },
     broker_connection_timeout=1,
     broker_connection_retry_on_startup=True,
