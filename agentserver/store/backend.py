@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from copy import copy
 
 from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
 
 from agentserver.core import backends, db, project, usercode
 from agentserver.core.env import ConfigError
@@ -63,4 +64,9 @@ async def _opened(path: str, stack: AsyncExitStack) -> BaseStore:
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise ConfigError(f"{project.current().path}: store.path ({path}): {cause}") from None
+    if isinstance(store, InMemoryStore):
+        logger.warning(
+            "store.path gives an InMemoryStore: the API and each worker will see only their own "
+            "items. Remove the key to share them"
+        )
     return store

@@ -76,6 +76,7 @@ def test_a_custom_store_serves_routes_and_graphs_and_is_closed(project_with):
         api.terminate()
         api.wait()
         assert "the custom store was closed" in api.log
+        assert "will see only their own items" in api.log
 
 
 def test_an_outage_is_503_for_a_request_and_a_pause_for_a_graph(project_with, tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 from uuid import uuid4
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from agentserver.core import backends, bridge, encryption, project, usercode
@@ -17,6 +18,7 @@ from agentserver.core.env import ConfigError
 from agentserver.core.lifespan import Role
 from threads.checkpoints import config
 from threads.checkpoints.external import CAPABILITIES, ExternalSaver, implements
+from threads.checkpoints.saver import Saver
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +31,7 @@ async def held(role: Role) -> AsyncIterator[None]:
         yield
         return
     # On a loop of its own, it can serve a synchronous call made from any other loop's thread.
-    opened: Future[ExternalSaver] = Future()
+    opened: Future[BaseCheckpointSaver] = Future()
     closing: Future[None] = Future()
     holder = asyncio.run_coroutine_threadsafe(
         _hold(opened.set_result, closing), bridge.start_loop("checkpointer")
@@ -48,19 +50,19 @@ async def held(role: Role) -> AsyncIterator[None]:
             await ended
 
 
-async def _hold(announce: Callable[[ExternalSaver], None], closing: Future[None]) -> None:
+async def _hold(announce: Callable[[BaseCheckpointSaver], None], closing: Future[None]) -> None:
     """One task opens and closes the saver, as some context managers require."""
     async with AsyncExitStack() as stack:
         mongo = config.backend() == "mongo"
         try:
             saver = await (_open_mongo(stack) if mongo else _open_custom(stack))
-            await _probe(saver)
+            served = await _served(saver)
         except ConfigError:
             raise
         except Exception as error:
             where = "LS_MONGODB_URI" if mongo else _custom_path()
             raise ConfigError(f"{where}: {type(error).__name__}: {error}") from None
-        announce(ExternalSaver(saver, asyncio.get_running_loop()))
+        announce(served)
         await asyncio.wrap_future(closing)
 
 
@@ -85,6 +87,20 @@ async def _open_custom(stack: AsyncExitStack) -> BaseCheckpointSaver:
         serde = config.serializer()
         saver.serde = EncryptedSerializer(encrypts.cipher, serde) if encrypts else serde
     return saver
+
+
+async def _served(saver: BaseCheckpointSaver) -> BaseCheckpointSaver:
+    """The saver that the process uses: the API could not read what a worker kept in memory."""
+    if type(saver) is InMemorySaver and not isinstance(saver.serde, EncryptedSerializer):
+        logger.warning("checkpointer.path gives an InMemorySaver, so the built-in one is used")
+        return Saver(serde=saver.serde)
+    if isinstance(saver, InMemorySaver):
+        logger.warning(
+            "checkpointer.path gives a kind of InMemorySaver: the API and each worker will see "
+            "only their own checkpoints. Remove the key to share them"
+        )
+    await _probe(saver)
+    return ExternalSaver(saver, asyncio.get_running_loop())
 
 
 async def _probe(saver: BaseCheckpointSaver) -> None:

@@ -28,4 +28,5 @@ def unreachable():
 
 empty = BaseCheckpointSaver()
 forgetful = Forgetful()
+in_memory = InMemorySaver()
 text = "not a saver"
