@@ -28,6 +28,7 @@ def create(caller: Caller, thread_id: UUID | None, given: Json) -> Cron:
     value |= {"end_time": None, "assistant_id": _assistant_id(given["assistant_id"])}
     value |= _for_the_handler(given)
     value["payload"]["assistant_id"] = str(value["assistant_id"])
+    value["payload"]["config"] = _whole(value["payload"].get("config"))
     caller.authorize("crons", "create", value)
     cron.assistant = assistants.runnable(caller, given["assistant_id"])
     _apply(cron, value)
@@ -129,6 +130,12 @@ def _for_the_handler(given: Json) -> Json:
     return {**settings, "payload": payload, "metadata": metadata}
 
 
+def _whole(config: Json | None) -> Json:
+    """A config in whose `configurable` a handler can read and set keys."""
+    config = config or {}
+    return {**config, "configurable": {**(config.get("configurable") or {})}}
+
+
 def _apply(cron: Cron, value: Json) -> None:
     for name in value.keys() & _SETTINGS:
         if value[name] is not None or name == "end_time":
@@ -148,6 +155,9 @@ def _check_payload(cron: Cron) -> None:
 def _may_run_on(caller: Caller, thread_id: UUID, cron: Cron) -> Q:
     """No handler is asked when a cron fires, so reading the thread cannot be enough."""
     strategy = cron.payload.get("multitask_strategy", Strategy.ENQUEUE.value)
+    config = _whole(plain(cron.payload.get("config")))
+    config["configurable"] |= runconfig.user_values(caller.user)
+    kwargs: Json = {"input": None, "command": None, "context": {}, "temporary": False}
     run = {
         "run_id": uuid4(),
         "assistant_id": cron.assistant_id,
@@ -157,7 +167,7 @@ def _may_run_on(caller: Caller, thread_id: UUID, cron: Cron) -> Q:
         "prevent_insert_if_inflight": strategy == Strategy.REJECT,
         "if_not_exists": "reject",
         "after_seconds": 0,
-        "kwargs": {"input": None, "config": {"configurable": {}}, **plain(cron.payload)},
+        "kwargs": {**kwargs, **plain(cron.payload), "config": config},
     }
     may_read = access.allowed(caller, "read", thread_id)
     return may_read & access.allowed(caller, "create_run", thread_id, run)

@@ -52,6 +52,8 @@ class Origin:
     """Where the client reached this server, for feedback URLs."""
     api_url: str = ""
     """The address at which this process listens. Unlike `base_url`, no client can choose it."""
+    reads: bool = False
+    """The answer will show the thread's state, so the caller must be allowed to read it."""
     awaited_by: str | None = None
     """The id of a run whose graph sent the request, and will wait for the new run."""
     tools: list[Json] | None = None
@@ -76,6 +78,8 @@ def admit(
         repeats = settings.IDEMPOTENCY_TTL_SECONDS if origin.key else 0
         run.discard_after_seconds = max(settings.RESUMABLE_STREAM_TTL_SECONDS, repeats)
     allowed, metadata = _authorize(caller, run, thread_id, options)
+    if thread_id and origin.reads:
+        allowed &= access.allowed(caller, "read", thread_id)
     with atomic_changes() as changes:
         if origin.key and (earlier := idempotency.reserve(origin.key, run.pk)):
             if thread_id and allowed:
@@ -156,7 +160,9 @@ def _authorize(caller: Caller, run: Run, thread_id: UUID | None, options: Json) 
     """Ask the `create_run` handler. Gives the threads that it allows, and the run's metadata."""
     # Handlers may edit the kwargs and their config in place. What is only lent is not stored.
     lent = {k: v for k, v in runconfig.user_values(caller.user).items() if k != "user_id"}
-    run.config["configurable"] |= lent
+    from_headers = run.private.get("configurable", {})
+    from_body = {k: v for k, v in run.config["configurable"].items() if k in from_headers}
+    run.config["configurable"] |= {**runconfig.with_identity(from_headers, caller.user), **lent}
     run.kwargs |= {"config": run.config, "temporary": run.discard_after_seconds is not None}
     value = {
         "run_id": run.pk,
@@ -171,7 +177,12 @@ def _authorize(caller: Caller, run: Run, thread_id: UUID | None, options: Json) 
         "kwargs": run.kwargs,
     }
     allowed = caller.authorize("threads", "create_run", value)
-    run.config = runconfig.without(run.kwargs.pop("config", run.config), *lent)
+    edited = run.kwargs.pop("config", run.config)
+    run.config = runconfig.without(edited, *lent, *from_headers)
+    run.config["configurable"] |= from_body
+    if from_headers:
+        kept = {k: v for k, v in edited["configurable"].items() if k in from_headers}
+        run.private["configurable"] = kept
     run.kwargs.pop("temporary", None)
     return allowed, value.get("metadata") or {}
 

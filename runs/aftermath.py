@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from agentserver.core import backends, bridge
+from agentserver.core import backends, bridge, headers
 from agentserver.core.auth import User
 from agentserver.core.errors import DATABASE_FAULTS
 from runs.models import Run
@@ -19,7 +19,8 @@ _PATIENCE_SECONDS = 20
 async def summary(run: Run, user: User | None) -> Summary | None:
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            return Summary.of(await state.fetch(run.thread_id, run.config, user))
+            with headers.forwarding(run.private.get("configurable", {})):
+                return Summary.of(await state.fetch(run.thread_id, run.config, user))
     except DATABASE_FAULTS:
         raise
     except (Exception, SystemExit) as error:

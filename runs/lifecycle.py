@@ -179,7 +179,7 @@ def _end(changes: Changes, thread: Thread, run: Run, outcome: Outcome) -> None:
     if outcome.summary:
         snapshots.record(changes, thread, outcome.summary, run.config)
     if outcome.status in (RunStatus.ERROR, RunStatus.TIMEOUT):
-        changes.update(thread, resting_status=ThreadStatus.ERROR)
+        changes.update(thread, resting_status=ThreadStatus.ERROR, error=outcome.error)
     if run.discard_after_seconds is not None and not thread.unfinished_runs:
         operations.discard(changes, thread, run.discard_after_seconds)
     signals.ended.send(Run, run=run, status=outcome.status, summary=outcome.summary)

@@ -33,13 +33,16 @@ def of_thread(caller: Caller, thread_id: UUID) -> QuerySet[Run]:
 
 
 def cancel(caller: Caller, thread_id: UUID, run_ids: Sequence[UUID], action: str) -> None:
-    allowed = may_cancel(caller, thread_id, action)
+    allowed = may_cancel(caller, thread_id, run_ids, action)
     if not _cancel(thread_id, allowed, Q(pk__in=run_ids), action, Reason.of(caller)):
         raise NotFound("No such run is pending or running.")
 
 
-def may_cancel(caller: Caller, thread_id: UUID, action: str = CancelAction.INTERRUPT) -> Q:
-    return access.allowed(caller, "update", thread_id, {"action": action, "metadata": {}})
+def may_cancel(
+    caller: Caller, thread_id: UUID, run_ids: Sequence[UUID], action: str = CancelAction.INTERRUPT
+) -> Q:
+    which = {"run_ids": list(run_ids), "status": None}
+    return access.allowed(caller, "update", thread_id, {"action": action, "metadata": which})
 
 
 def cancel_for_disconnect(caller: Caller, run: Run) -> None:
@@ -48,7 +51,8 @@ def cancel_for_disconnect(caller: Caller, run: Run) -> None:
 
 
 def cancel_by_status(caller: Caller, status: str, action: str) -> None:
-    allowed = caller.authorize("threads", "update", {"action": action, "metadata": {}})
+    value = {"thread_id": None, "action": action, "metadata": {"run_ids": None, "status": status}}
+    allowed = caller.authorize("threads", "update", value)
     wanted = Q() if status == "all" else Q(status=status)
     busy = Thread.objects.filter(allowed, status="busy").values_list("pk", flat=True)
     for thread_id in list(busy):

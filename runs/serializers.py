@@ -37,6 +37,7 @@ class Kwargs(Object):
     def get_attribute(self, run: Run) -> Json:
         ids = {"run_id": run.pk, "thread_id": run.thread_id}
         config = {**run.config, "configurable": {**run.config["configurable"], **ids}}
+        config["metadata"] = {**config.get("metadata", {}), **run.metadata}
         return {**run.kwargs, "config": config, "temporary": run.discard_after_seconds is not None}
 
 

@@ -24,7 +24,7 @@ from threads import access
 _EVENTS = {(200, "text/event-stream"): str}
 _KEY = OpenApiParameter("Idempotency-Key", location="header", description="Makes a retry safe.")
 _LAST_EVENT = OpenApiParameter("Last-Event-ID", location="header", description="Resume after it.")
-_KWARGS_COLUMNS = ("kwargs", "config", "thread_id", "discard_after_seconds")
+_KWARGS_COLUMNS = ("kwargs", "config", "metadata", "thread_id", "discard_after_seconds")
 
 
 def origin_of(view: ApiView, *same_in_a_repeat: Any) -> Origin:
@@ -51,7 +51,8 @@ class RunView(ApiView):
     def admit(self, thread_id: UUID | None, body: Json, *, waits: bool = False) -> Run:
         origin = origin_of(self, thread_id, self.request.data)
         if waits:
-            origin = replace(origin, awaited_by=self.request.headers.get(self_wait.HEADER))
+            calling = self.request.headers.get(self_wait.HEADER)
+            origin = replace(origin, reads=True, awaited_by=calling)
         return admission.admit(self.caller, thread_id, body, origin)
 
     def locations(self, run: Run, rejoin: str | None = None) -> dict[str, str]:
@@ -81,7 +82,9 @@ class RunView(ApiView):
     def joined(self, thread_id: UUID, run_id: UUID, query: Json, blocked: Sequence[str]) -> Run:
         """The run to follow. If its status is in `blocked`, the thread's running run may not."""
         if query["cancel_on_disconnect"]:
-            access.find(thread_id, operations.may_cancel(self.caller, thread_id), discarded=True)
+            access.find(
+                thread_id, operations.may_cancel(self.caller, thread_id, [run_id]), discarded=True
+            )
         run = operations.readable(self.caller, thread_id, run_id, result=True)
         calling = self.request.headers.get(self_wait.HEADER)
         if calling and run.status in blocked and calling == str(run.thread.running_run_id):

@@ -39,6 +39,8 @@ class Thread(models.Model):
     status = models.TextField(choices=ThreadStatus, default=ThreadStatus.IDLE)
     # What the status is whenever no run is unfinished.
     resting_status = models.TextField(choices=ThreadStatus, default=ThreadStatus.IDLE)
+    # Why the last run to fail did so. It is current only while the status is `error`.
+    error = JsonField(null=True)
 
     # A copy of the state as the last run or edit left it. See threads.values.
     values = JsonTextField(null=True)

@@ -181,5 +181,5 @@ def _copy_state(changes: Changes, source: Thread, target: Thread, caller: Caller
             changes, target, Summary.of(state.read(target, caller.user)), target.config
         )
     if source.status == ThreadStatus.ERROR:
-        changes.update(target, resting_status=ThreadStatus.ERROR)
+        changes.update(target, resting_status=ThreadStatus.ERROR, error=source.error)
     snapshots.touch(changes, target)

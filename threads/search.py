@@ -15,7 +15,7 @@ from agentserver.core.statements import Row
 from threads import access, values
 from threads.models import Thread
 
-_COLUMNS = {"values": values.FIELDS, "context": ("config",)}
+_COLUMNS = {"values": values.FIELDS, "context": ("config",), "error": ("error", "status")}
 _ORDERS = {"asc": "ASC", "desc": "DESC"}
 
 

@@ -36,15 +36,21 @@ class Context(Object):
         return runconfig.own_values(thread.config.get("configurable", {}))
 
 
+class Error(Anything):
+    def get_attribute(self, thread: Thread) -> Json | None:
+        return thread.error if thread.status == ThreadStatus.ERROR else None
+
+
 class ThreadSerializer(serializers.ModelSerializer):
     values = Values(allow_null=True)
     context = Context()  # type: ignore[assignment]
+    error = Error(allow_null=True)
 
     class Meta:
         model = Thread
         fields = (
             *("thread_id", "created_at", "updated_at", "state_updated_at", "metadata"),
-            *("status", "config", "context", "values", "interrupts"),
+            *("status", "config", "context", "values", "interrupts", "error"),
         )
 
 

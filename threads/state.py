@@ -193,7 +193,7 @@ async def _opened(
         "thread_id": str(thread_id),
         "checkpoint_ns": "",
     }
-    config: Any = {"configurable": configurable}
+    config: Any = {"configurable": configurable, "tags": stored.get("tags", [])}
     async with graphs.opened(configurable["graph_id"], config, purpose, user=user) as graph:
         yield graph, config
 

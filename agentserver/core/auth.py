@@ -105,6 +105,9 @@ class User(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._fields)
 
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
     def __repr__(self) -> str:
         return f"User({self.identity!r})"
 

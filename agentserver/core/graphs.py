@@ -15,7 +15,7 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
-from agentserver.core import backends, compat, outside_nodes, project, runconfig, usercode
+from agentserver.core import backends, compat, headers, outside_nodes, project, runconfig, usercode
 from agentserver.core.auth import User, acting_for
 from agentserver.core.compat import AccessContext
 from agentserver.core.encoding import Json
@@ -67,6 +67,9 @@ async def opened(
     async with AsyncExitStack() as stack:
         stack.callback(acting_for.reset, acting_for.set(user))
         if isinstance(graph, _Factory):
+            if access != "threads.create_run":  # A run has those of the request that started it.
+                from_headers = runconfig.with_identity(headers.forwarded(), user)
+                config["configurable"] = {**config["configurable"], **from_headers}
             given: dict[str, Any] = {"config": _factory_config(config, access)}
             if "runtime" in graph.wants.values():
                 given["runtime"] = compat.server_runtime(access, user, backends.store(), context)

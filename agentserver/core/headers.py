@@ -1,6 +1,8 @@
-"""What a request's headers add to the `configurable` of the run that it starts."""
+"""What a request's headers add to `configurable`, for a run or for a graph factory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from urllib.parse import unquote
 
 from agentserver.core import http, runconfig
@@ -9,6 +11,8 @@ from agentserver.core.errors import Invalid
 from agentserver.core.parsing import parsed_json
 
 RawHeaders = Iterable[tuple[bytes, bytes]]
+
+_forwarded: ContextVar[Json] = ContextVar("forwarded_headers")
 
 
 def as_text(raw: RawHeaders) -> dict[str, str]:
@@ -22,14 +26,32 @@ def as_text(raw: RawHeaders) -> dict[str, str]:
 
 def for_graph(raw: RawHeaders) -> Json:
     """The headers that `http.configurable_headers` lists, and those that tie traces together."""
-    headers, rules = as_text(raw), http.config().configurable_headers
-    values = _tracing(headers)
-    if rules.includes:
-        listed = {name: value for name, value in headers.items() if rules.allows(name)}
-        values = {**runconfig.own_values(listed), **values}
+    headers = as_text(raw)
+    values = {**listed(raw), **_tracing(headers)}
     if request_id := headers.get("x-request-id"):
         values["langgraph_request_id"] = request_id
     return values
+
+
+def listed(raw: RawHeaders) -> Json:
+    rules = http.config().configurable_headers
+    if not rules.includes:
+        return {}
+    return runconfig.own_values({k: v for k, v in as_text(raw).items() if rules.allows(k)})
+
+
+@contextmanager
+def forwarding(values: Json) -> Iterator[None]:
+    """Give these values to the factories that are called meanwhile for anything but a run."""
+    outer = _forwarded.set(values)
+    try:
+        yield
+    finally:
+        _forwarded.reset(outer)
+
+
+def forwarded() -> Json:
+    return _forwarded.get({})
 
 
 def _tracing(headers: dict[str, str]) -> Json:

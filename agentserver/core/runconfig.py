@@ -1,5 +1,6 @@
 """The `config` and `context` that assistants and runs carry, and which keys are the server's."""
 
+import re
 from typing import Any
 
 from rest_framework import serializers
@@ -14,9 +15,10 @@ TOOLS_KEY = "registry_tools"
 
 _SERVER_KEYS = {
     *("thread_id", "run_id", "assistant_id", "graph_id", "callbacks", "cron_id"),
-    TOOLS_KEY,
+    *(TOOLS_KEY, "__event_streaming_v2"),
 }
-_SERVER_PREFIXES = ("__", "langgraph_auth_")
+# Other names that begin with `__` are the app's: LangChain keeps such values out of traces.
+_SERVER_NAME = re.compile(r"__pregel|langgraph_auth_|__.*__$")
 _CHECKPOINT_KEYS = {"checkpoint_id", "checkpoint_ns", "checkpoint_map"}
 # A RemoteGraph that is used as a subgraph resumes through these.
 REMOTE_RESUME_KEYS = (compat.RESUMING, compat.RESUME_MAP)
@@ -47,7 +49,7 @@ def own_values(configurable: Json) -> Json:
     return {
         key: value
         for key, value in configurable.items()
-        if not (key in _SERVER_KEYS or key in _CHECKPOINT_KEYS or key.startswith(_SERVER_PREFIXES))
+        if not (key in _SERVER_KEYS or key in _CHECKPOINT_KEYS or _SERVER_NAME.match(key))
     }
 
 
@@ -56,7 +58,7 @@ def mirrored(config: Json, context: Json | None) -> tuple[Json, Json]:
     configurable = config.get("configurable", {})
     if not context:
         return config, own_values(configurable)
-    if own_values(configurable):
+    if any(not key.startswith("__") for key in own_values(configurable)):
         raise BadRequest("Send context or config.configurable, not both: they mirror each other.")
     return {**config, "configurable": {**configurable, **context}}, context
 

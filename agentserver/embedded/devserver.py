@@ -171,6 +171,8 @@ class DevServer:
         grace = self._variables().get(GRACE_PERIOD, "").strip()
         return {
             "AGENTSERVER_SELF_URL": self._project.env.get("AGENTSERVER_SELF_URL", self._url()),
+            # Only for the app, which finds it under `langgraph dev` too.
+            "LANGGRAPH_API_URL": self._project.env.get("LANGGRAPH_API_URL", self._url()),
             **self._options.environ,
             **self._embedded(),
             GRACE_PERIOD: grace or str(DEFAULT_GRACE_SECONDS),

@@ -13,7 +13,7 @@ from langgraph_sdk import Auth
 from pydantic import BaseModel
 from starlette.requests import Request
 
-from agentserver.core import auth, bridge, compat
+from agentserver.core import auth, bridge, compat, outside_nodes
 from agentserver.core.auth import Caller, User
 from agentserver.core.encoding import Json, storable
 from agentserver.core.env import ConfigError
@@ -35,6 +35,8 @@ _ARGUMENTS: dict[str, Callable[[Request], Any]] = {
     "user": lambda request: request.scope.get("user"),
     "scopes": lambda request: list(getattr(request.scope.get("auth"), "scopes", ())),
 }
+_OPAQUE = {"request", "scope", "body", "user"}
+"""Arguments that make no cache key. A user's `repr` may be an address that the next one reuses."""
 _STANDARD_FIELDS = ("identity", "display_name", "is_authenticated", "permissions")
 
 
@@ -45,10 +47,10 @@ class Authenticator:
         self._wants = _wanted(self._handler)
         self._cache_keys = caching.cache_keys if caching else []
         self._cache: TTLCache[Any, Caller] | None = None
-        if caching and not self._cache_keys and self._wants & {"request", "scope", "body"}:
+        if caching and not self._cache_keys and self._wants & _OPAQUE:
             logger.warning(
                 "auth.cache has no effect without cache_keys, because the handler takes "
-                "request, scope or body, and so may depend on any part of a request"
+                "request, scope, body or user, and so may depend on any part of a request"
             )
         elif caching and caching.max_size:
             self._cache = TTLCache(caching.max_size, caching.ttl_seconds)
@@ -72,10 +74,11 @@ class Authenticator:
         if "body" in self._wants:
             arguments["body"] = parsed_json(await request.body() or b"{}")
         try:
-            if inspect.iscoroutinefunction(self._handler):
-                return await self._handler(**arguments)
-            answer = await asyncio.to_thread(self._handler, **arguments)
-            return await answer if inspect.isawaitable(answer) else answer
+            with outside_nodes.store():
+                if inspect.iscoroutinefunction(self._handler):
+                    return await self._handler(**arguments)
+                answer = await asyncio.to_thread(self._handler, **arguments)
+                return await answer if inspect.isawaitable(answer) else answer
         except AssertionError as error:
             raise Unauthorized(str(error) or None) from None
         except SystemExit as error:

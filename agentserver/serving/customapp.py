@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from starlette.applications import Starlette
@@ -40,11 +40,15 @@ def around(app: Starlette, built_in: ASGIApp) -> ASGIApp:
     """The app's middleware around every route, with the built-in routes ahead of its own."""
     config = http.config()
 
+    guarding = partial(
+        gate.guarding, unknown_paths=config.enable_custom_route_auth, custom=app.routes
+    )
+
     def switch(app: ASGIApp) -> ASGIApp:
         async def choose(scope: Scope, receive: Receive, send: Send) -> None:
             await (built_in if scope["located"].match else app)(scope, receive, send)
 
-        return gate.guarding(choose, unknown_paths=config.enable_custom_route_auth)
+        return guarding(choose)
 
     async def with_state(scope: Scope, receive: Receive, send: Send) -> None:
         scope["state"] = {**_state, **scope.get("state", {})}
@@ -55,7 +59,7 @@ def around(app: Starlette, built_in: ASGIApp) -> ASGIApp:
     app.middleware_stack = _middleware_stack(app)
     inner: ASGIApp = app
     if config.middleware_order == "auth_first":
-        inner = gate.guarding(app, unknown_paths=config.enable_custom_route_auth)
+        inner = guarding(app)
     return with_state
 
 

@@ -1,33 +1,44 @@
 """Authentication: the one place where a request or a socket gets its `scope["caller"]`."""
 
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 
 from django.conf import settings
 from starlette.authentication import AuthCredentials
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from agentserver.core import headers
 from agentserver.core.auth import Caller
+from agentserver.core.encoding import Json
 from agentserver.core.errors import error_response
 from agentserver.serving import apikeys, authenticator, routes
 from agentserver.serving.consumers import too_large
 
 
-def guarding(app: ASGIApp, *, unknown_paths: bool = True) -> ASGIApp:
-    """`unknown_paths` says whether paths that are not built in need credentials too."""
+def guarding(
+    app: ASGIApp, *, unknown_paths: bool = True, custom: Sequence[BaseRoute] = ()
+) -> ASGIApp:
+    """`unknown_paths` says whether paths that are not built in, as `custom`, need credentials."""
     handler = authenticator.current()
+
+    async def admitted(scope: Scope, receive: Receive, send: Send) -> None:
+        with headers.forwarding(headers.listed(scope["headers"])):
+            await app(scope, receive, send)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         located = routes.locate(scope)
         exempt = located.public if located.match else not unknown_paths
         if exempt or "caller" in scope or not (handler or apikeys.required):
-            return await app(scope, receive, send)
+            return await admitted(scope, receive, send)
         tap = _Tap(receive)
 
         def authenticate() -> Awaitable[Caller]:
-            return handler.caller(_request(scope, tap)) if handler else apikeys.holder(scope)
+            if handler:
+                return handler.caller(_request(scope, tap, custom))
+            return apikeys.holder(scope)
 
         if scope["type"] == "websocket":
             scope["authenticate"] = authenticate  # For each later command.
@@ -37,7 +48,7 @@ def guarding(app: ASGIApp, *, unknown_paths: bool = True) -> ASGIApp:
             return None
         except Exception as error:
             return await refuse(error, scope, receive, send)
-        return await app(identified(scope, caller), tap.replay, send)
+        return await admitted(identified(scope, caller), tap.replay, send)
 
     return guarded
 
@@ -81,13 +92,22 @@ class _Tap:
         return self._read.popleft() if self._read else await self._receive()
 
 
-def _request(scope: Scope, tap: _Tap) -> Request:
-    match = scope["located"].match
+def _request(scope: Scope, tap: _Tap, custom: Sequence[BaseRoute]) -> Request:
     scope.setdefault("state", {})  # Shared with the copy, so that `request.state` reaches routes.
-    seen = {**scope, "path_params": dict(match.kwargs) if match else {}}
+    seen = {**scope, "path_params": _path_params(scope, custom)}
     if scope["type"] == "http":
         return Request(seen, tap.record)
     return Request({**seen, "type": "http", "method": "GET"}, _no_body)
+
+
+def _path_params(scope: Scope, custom: Sequence[BaseRoute]) -> Json:
+    if built_in := scope["located"].match:
+        return dict(built_in.kwargs)
+    for route in routes.flattened(custom):
+        match, found = route.matches({**scope})
+        if match == Match.FULL:
+            return found.get("path_params", {})
+    return {}
 
 
 async def _no_body() -> Message:

@@ -1,7 +1,8 @@
 """Which built-in route a path names, if any."""
 
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -116,3 +117,9 @@ def _disabled_groups() -> set[str]:
 @cache
 def _static_files() -> set[str]:
     return {name for finder in finders.get_finders() for name, _ in finder.list([])}
+
+
+def flattened(custom: Iterable[Any]) -> Iterable[Any]:
+    """A custom app's routes, with those of included routers, which newer FastAPI keeps nested."""
+    flatten = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", iter)
+    return flatten(custom)

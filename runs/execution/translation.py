@@ -74,23 +74,25 @@ class Translator:
             self._emit(f"messages{suffix}", [message, metadata])
         if "messages" not in self._modes:
             return
+        # Clients match these names whole, so a subgraph's have no suffix.
         message_id = message.get("id") if isinstance(message, dict) else message.id
         if message_id not in self._partials:
-            self._emit(f"messages/metadata{suffix}", {message_id: {"metadata": metadata}})
+            self._emit("messages/metadata", {message_id: {"metadata": metadata}})
         so_far = self._partials.get(message_id)
         if isinstance(message, BaseMessageChunk):
             self._partials[message_id] = whole = message if so_far is None else so_far + message
-            self._emit(f"messages/partial{suffix}", [message_chunk_to_message(whole)])
+            self._emit("messages/partial", [message_chunk_to_message(whole)])
         else:
             self._partials[message_id] = None
-            self._emit(f"messages/complete{suffix}", [message])
+            self._emit("messages/complete", [message])
 
 
 def _public(mode: str, payload: Any) -> Any:
     if mode == "checkpoints":
         return _checkpoint(payload)
     if mode == "debug" and payload["type"] == "checkpoint":
-        return {**payload, "payload": _checkpoint(payload["payload"])}
+        tasks = [_with_checkpoint(task) for task in payload["payload"]["tasks"]]
+        return {**payload, "payload": {**_checkpoint(payload["payload"]), "tasks": tasks}}
     if mode == "tasks" and isinstance(payload.get("error"), BaseException):
         return {**payload, "error": repr(payload["error"])}
     return payload
@@ -106,3 +108,8 @@ def _checkpoint(payload: Json) -> Json:
         "checkpoint": here,
         "parent_checkpoint": parent,
     }
+
+
+def _with_checkpoint(task: Json) -> Json:
+    """A subgraph's task names its checkpoint as it does in a thread's state."""
+    return {**task, "checkpoint": task["state"]["configurable"]} if task.get("state") else task

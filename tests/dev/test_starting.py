@@ -31,10 +31,15 @@ def test_given_services_are_used_and_no_process_survives_kill_9(given):
     eventually(lambda: not any(map(is_alive, family)))
 
 
-def test_the_printed_links_have_the_mount_prefix(given):
+def test_the_printed_links_and_the_apps_own_url_have_the_mount_prefix(given):
     env = {"DATABASE_URI": given.database_uri, "REDIS_URI": given.redis_uri, "MOUNT_PREFIX": "/v1"}
-    with Dev(greeter_project(), "--no-reload", env=env) as dev:
+    project = greeter_project()
+    (project / "words/greeting.py").write_text(
+        "import os\nprint('I am at', GREETING := os.environ['LANGGRAPH_API_URL'], flush=True)"
+    )
+    with Dev(project, "--no-reload", env=env) as dev:
         dev.wait_for_log(f"{dev.url}/v1/admin/")
+        dev.wait_for_log(f"I am at {dev.url}/v1")
         assert httpx.get(f"{dev.url}/v1/docs").status_code == 200
 
 

@@ -134,3 +134,22 @@ def test_a_factorys_metadata_repeats_plain_values_but_no_secret(client, made):
     metadata = factory_calls(client, made)["run"]["metadata"]
     assert metadata["tone"] == "dry" and "api_key" not in metadata
     assert seen["configurable"]["api_key"] == "s3cret"
+
+
+def test_a_name_that_begins_with_two_underscores_is_passed_on_and_not_repeated(client, thread_id):
+    config = {"configurable": {"__licence": "L-1", "__pregel_task_id": "mine", "__mine__": 1}}
+    seen = client.runs.wait(thread_id, "witness", input={}, config=config)["seen"]
+
+    assert seen["configurable"]["__licence"] == "L-1" and "__mine__" not in seen["configurable"]
+    assert "__licence" not in {
+        **seen["metadata"],
+        **client.threads.get_state(thread_id)["metadata"],
+    }
+    (run,) = client.runs.list(thread_id)
+    assert "__pregel_task_id" not in run["kwargs"]["config"]["configurable"]
+
+
+def test_a_factory_gets_the_last_runs_tags_for_a_read(client, thread_id, made):
+    client.runs.wait(thread_id, made, input={}, config={"tags": ["urgent"]})
+    client.threads.get_state(thread_id)
+    assert factory_calls(client, made)["other"]["tags"] == ["urgent"]

@@ -121,3 +121,30 @@ def test_a_runs_metadata_includes_its_configs(client, thread_id):
         thread_id, "witness", input={}, config=config, metadata={"team": "blue"}
     )
     assert run["metadata"].items() >= {"team": "blue", "shift": "late"}.items()
+    assert run["kwargs"]["config"]["metadata"] == run["metadata"]
+
+
+def test_a_subgraphs_whole_messages_come_under_the_plain_names(client):
+    parts = client.runs.stream(
+        None, "nested", input={"messages": []}, stream_mode="messages", stream_subgraphs=True
+    )
+    assert [part.event for part in parts] == ["metadata", "messages/metadata", "messages/complete"]
+
+
+def test_a_debug_checkpoint_names_that_of_a_subgraphs_task(client, thread_id):
+    parts = client.runs.stream(thread_id, "nested", input={"messages": []}, stream_mode="debug")
+    checkpoints = [part.data["payload"] for part in parts if part.data.get("type") == "checkpoint"]
+
+    (task,) = checkpoints[1]["tasks"]
+    assert task["checkpoint"] == {"thread_id": thread_id, "checkpoint_ns": f"inner:{task['id']}"}
+
+
+def test_a_thread_shows_its_error_until_it_recovers(client, thread_id):
+    error = client.runs.wait(thread_id, "private", input={}, raise_error=False)["__error__"]
+
+    assert client.threads.get(thread_id)["error"] == error
+    assert client.threads.search(ids=[thread_id], select=["error"]) == [{"error": error}]
+    assert client.http.post(f"/threads/{thread_id}/copy", json=None)["error"] == error
+
+    client.runs.wait(thread_id, "private", input=QUESTION)
+    assert client.threads.get(thread_id)["error"] is None

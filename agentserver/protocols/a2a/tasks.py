@@ -102,7 +102,7 @@ def _require_messages(caller: Caller, assistant: Assistant) -> None:
 @transaction.atomic
 def cancel(caller: Caller, task: Task) -> Task:
     thread_id = task.run.thread_id
-    thread = access.lock(thread_id, operations.may_cancel(caller, thread_id))
+    thread = access.lock(thread_id, operations.may_cancel(caller, thread_id, [task.run.pk]))
     task = latest(task)
     if not task.run.finished:
         operations.cancel(caller, thread_id, [task.run.pk], CancelAction.INTERRUPT)

@@ -35,7 +35,8 @@ def readable(caller: Caller, user_id: str, invocation_id: str) -> Invocation:
 
 def cancel(caller: Caller, user_id: str, invocation_id: str) -> Json:
     invocation = readable(caller, user_id, invocation_id)
-    _require(invocation, operations.may_cancel(caller, invocation.thread_id))
+    run_ids = [invocation.run_id] if invocation.run_id else []
+    _require(invocation, operations.may_cancel(caller, invocation.thread_id, run_ids))
     if invocation.run_id and not invocation.result:
         with suppress(NotFound):  # It ended just now.
             action = CancelAction.INTERRUPT

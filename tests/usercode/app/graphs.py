@@ -57,6 +57,16 @@ def make(config):
     return witness
 
 
+def make_for_tenant(config):
+    def serve(state):
+        if state.get("seen") == "fail":
+            raise ValueError("Out of stock")
+        return {"seen": tenant}
+
+    tenant = config["configurable"]["x-tenant"]
+    return line(Seen, serve).compile()
+
+
 def make_bound(config):
     def first(state):
         return {"log": ["first"]}

@@ -1,6 +1,6 @@
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI, Request
 from langgraph.config import get_store
 
 
@@ -21,3 +21,14 @@ async def motto():
 @app.get("/motto/sync")
 def motto_from_a_thread():
     return get_store().get(("site",), "motto").value
+
+
+teams = APIRouter()
+
+
+@teams.get("/{team}/me")
+async def me(request: Request):
+    return {request.user: request.user.model_dump()}[request.user]  # A user can be a key.
+
+
+app.include_router(teams, prefix="/teams")
