@@ -9,8 +9,8 @@ class WiringConfig(AppConfig):
     def import_models(self) -> None:
         super().import_models()
         # Before the models of a project's own apps, which may import the SDK's cache.
-        compat = import_module("agentserver.core.compat")
-        compat.serve_sdk_cache(import_module("agentserver.core.appcache"))
+        compat = import_module("agentserver.compat")
+        compat.serve_sdk_cache(import_module("agentserver.runtime.sdk_cache"))
 
     def ready(self) -> None:
         import_module("agentserver.celery")

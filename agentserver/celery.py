@@ -1,12 +1,23 @@
 """The Celery app. Its messages are hints: what must be done is always written in PostgreSQL."""
 
+import logging
+import sys
 from typing import Any
 from urllib.parse import quote
 
-from celery import Celery
+from celery import Celery, signals
 from celery.loaders.app import AppLoader
 from django.conf import settings
 from redis.connection import parse_url
+
+from agentserver import startup
+from agentserver.project.env import ConfigError
+
+if not settings.configured:  # Imported by `celery -A agentserver`.
+    try:
+        startup.set_up()
+    except ConfigError as error:
+        sys.exit(f"agentserver: {error}")
 
 # Kombu reads a Redis URI differently from redis-py, so it is given the parts.
 _redis: dict[str, Any] = parse_url(settings.REDIS_URI) if settings.REDIS_URI else {}
@@ -73,9 +84,19 @@ app.conf.update(
     broker_channel_error_retry=True,
     task_ignore_result=True,
     task_publish_retry=False,
-    worker_enable_remote_control=False,
-    worker_hijack_root_logger=False,
+    task_default_queue="runs",
+    imports=["agentserver.serving.worker", "agentserver.serving.scheduler"],
+    beat_scheduler="agentserver.serving.scheduler:Scheduler",
+    # Tasks only wake the threads that do the work. The concurrency is the number of runs at once.
+    worker_pool="solo",
+    worker_concurrency=settings.N_JOBS_PER_WORKER,
     worker_redirect_stdouts=False,
     worker_cancel_long_running_tasks_on_connection_loss=False,
 )
 app.set_default()
+
+
+@signals.setup_logging.connect
+def _keep_djangos_logging(loglevel: int | None, **_: Any) -> None:
+    """Celery's --loglevel applies to its own lines. LOG_LEVEL applies to the rest."""
+    logging.getLogger("celery").setLevel(loglevel or logging.WARNING)

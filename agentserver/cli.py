@@ -4,11 +4,13 @@ import argparse
 import gc
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 
 from django.core.management import execute_from_command_line, load_command_class
 
 from agentserver import startup
-from agentserver.core.env import ConfigError
+from agentserver.project.env import ConfigError
 
 
 def main() -> None:
@@ -29,10 +31,17 @@ def main() -> None:
         else:
             if options.pythonpath:
                 sys.path.insert(0, options.pythonpath)
-            startup.set_up(options.settings)
-            execute_from_command_line(["agentserver", *arguments])
+            with _services_for(arguments):
+                startup.set_up(options.settings)
+                execute_from_command_line(["agentserver", *arguments])
     except ConfigError as error:
         sys.exit(f"agentserver: {error}")
+
+
+def _services_for(arguments: list[str]) -> AbstractContextManager[None]:
+    if arguments[:1] == ["test"] and "--help" not in arguments:
+        return import_module("agentserver.management.testing").temporary_services()
+    return nullcontext()
 
 
 def _for_django(options: argparse.Namespace) -> list[str]:

@@ -12,7 +12,7 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentserver.core import env
+from agentserver.project import env
 from agentserver.protocols.invocations.hooks import Hooks, InvocationsOptions
 from agentserver.serving import standalone
 

@@ -3,9 +3,9 @@
 import copy
 import secrets
 
-from agentserver import __version__
-from agentserver.core import addresses, devservices, env, http, nameclashes, project
-from agentserver.core.telemetry import logs
+from agentserver import __version__, project
+from agentserver.project import addresses, devservices, env, http, nameclashes
+from agentserver.telemetry import logs
 
 nameclashes.import_server_apps()
 project.apply_env()
@@ -81,6 +81,7 @@ DATABASES = {
         DATABASE_URI or "postgresql:///none?host=/DATABASE_URI-is-not-set"
     )
 }
+MIGRATION_MODULES = {"core": "agentserver.core.migrations"}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 CACHES = {
@@ -107,13 +108,14 @@ if env.flag("AGENTSERVER_BEHIND_TLS_PROXY"):
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = env.flag("AGENTSERVER_HSTS_PRELOAD")
 ROOT_URLCONF = "agentserver.urls"
 ASGI_APPLICATION = "agentserver.asgi.application"
+TEST_RUNNER = "agentserver.management.testing.Runner"
 USE_I18N = False
 USE_TZ = True
 TIME_ZONE = "UTC"
 
 INSTALLED_APPS = [
     "agentserver",
-    "agentserver.core",
+    "agentserver.auth",
     "agentserver.store",
     "assistants",
     "threads",
@@ -171,16 +173,17 @@ REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_PERMISSION_CLASSES": [],
     "DEFAULT_THROTTLE_CLASSES": (
-        ["agentserver.core.throttle.PerCaller"] if REQUESTS_PER_MINUTE else []
+        ["agentserver.api.throttle.PerCaller"] if REQUESTS_PER_MINUTE else []
     ),
-    "DEFAULT_PARSER_CLASSES": ["agentserver.core.parsing.JsonParser"],
+    "DEFAULT_PARSER_CLASSES": ["agentserver.api.parsers.JsonParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "agentserver.core.parsing.AlwaysJson",
-    "DEFAULT_SCHEMA_CLASS": "agentserver.core.schema.RouteSchema",
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "agentserver.api.parsers.AlwaysJson",
+    "DEFAULT_SCHEMA_CLASS": "agentserver.api.schema.RouteSchema",
     "DEFAULT_METADATA_CLASS": None,
-    "EXCEPTION_HANDLER": "agentserver.core.errors.error_response",
+    "EXCEPTION_HANDLER": "agentserver.api.errors.error_response",
     "UNAUTHENTICATED_USER": None,
     "DATETIME_FORMAT": None,
+    "TEST_REQUEST_DEFAULT_FORMAT": "json",
 }
 
 SPECTACULAR_SETTINGS = {
@@ -208,6 +211,8 @@ LOGGING = {
             name: {"level": "WARNING"}
             for name in ("celery", "daphne", "httpx", "kombu", "watchfiles")
         },
+        # The server reports an outage itself, where the pool would at every attempt.
+        "psycopg.pool": {"level": "ERROR"},
         # Whatever LOG_LEVEL is, a process says that it is ready: `dev` waits for that line.
         "agentserver.serving": {"level": "INFO"},
     },
@@ -219,6 +224,7 @@ AGENTSERVER_NEEDS = copy.deepcopy(
         "INSTALLED_APPS": INSTALLED_APPS,
         "MIDDLEWARE": MIDDLEWARE,
         "DATABASES": DATABASES,
+        "MIGRATION_MODULES": MIGRATION_MODULES,
         "CACHES": CACHES,
         "REST_FRAMEWORK": REST_FRAMEWORK,
         "ROOT_URLCONF": ROOT_URLCONF,

@@ -13,8 +13,10 @@ from django import conf
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.functional import empty
 
-from agentserver.core import appconnections, nameclashes, project, usercode
-from agentserver.core.env import ConfigError
+from agentserver import project
+from agentserver.db import appconnections
+from agentserver.project import nameclashes, usercode
+from agentserver.project.env import ConfigError
 
 logger = logging.getLogger(__name__)
 

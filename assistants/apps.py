@@ -3,7 +3,8 @@ from contextlib import asynccontextmanager
 
 from django.apps import AppConfig
 
-from agentserver.core import db, lifespan
+from agentserver import db
+from agentserver.background import lifespan
 
 
 class AssistantsConfig(AppConfig):

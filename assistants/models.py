@@ -3,7 +3,7 @@ import uuid
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 
-from agentserver.core.fields import JsonField
+from agentserver.db.fields import JsonField
 
 VERSIONED_FIELDS = ("graph_id", "name", "description", "config", "context", "metadata", "version")
 

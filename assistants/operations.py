@@ -1,21 +1,23 @@
 """Finding and changing assistants, each behind the caller's authorization."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 from uuid import UUID, uuid4, uuid5
 
 from django.db import IntegrityError, transaction
 from django.db.models import Max, QuerySet
 
-from agentserver.core import graphs, project, runconfig
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Conflict, Invalid, NotFound
-from agentserver.core.rows import Columns
+from agentserver import graphs, project
+from agentserver.api.errors import Conflict, Invalid, NotFound
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json
+from agentserver.graphs import runconfig
 from assistants import signals
 from assistants.models import VERSIONED_FIELDS, Assistant, AssistantVersion
 
 _DEFAULT_ID_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
-_WHOLE = Columns(Assistant)
 
 
 @cache
@@ -76,33 +78,32 @@ def create(caller: Caller, given: Json) -> Assistant:
     raise Conflict(f"Assistant {assistant_id} already exists.")
 
 
-@transaction.atomic
 def update(caller: Caller, reference: str | UUID, given: Json) -> Assistant:
     if "graph_id" in given:
         graphs.require(given["graph_id"])
     value = {"metadata": {}, **given}
-    assistant = _locked(caller, "update", reference, value)
-    for name in value.keys() & {"graph_id", "name", "description"}:
-        setattr(assistant, name, value[name])
-    if "config" in value or "context" in value:
-        kept = {key: item for key, item in assistant.config.items() if key != "configurable"}
-        assistant.config, assistant.context = runconfig.mirrored(
-            value.get("config", kept), value.get("context")
-        )
-    assistant.metadata = {**assistant.metadata, **(value["metadata"] or {})}
-    assistant.version = assistant.versions.aggregate(highest=Max("version"))["highest"] + 1
-    assistant.save()
-    _keep_version(assistant)
+    with _locked(_authorized(caller, "update", reference, value), reference) as assistant:
+        for name in value.keys() & {"graph_id", "name", "description"}:
+            setattr(assistant, name, value[name])
+        if "config" in value or "context" in value:
+            kept = {key: item for key, item in assistant.config.items() if key != "configurable"}
+            assistant.config, assistant.context = runconfig.mirrored(
+                value.get("config", kept), value.get("context")
+            )
+        assistant.metadata = {**assistant.metadata, **(value["metadata"] or {})}
+        assistant.version = assistant.versions.aggregate(highest=Max("version"))["highest"] + 1
+        assistant.save()
+        _keep_version(assistant)
     return assistant
 
 
-@transaction.atomic
 def set_latest(caller: Caller, reference: str | UUID, version: int) -> Assistant:
-    assistant = _locked(caller, "update", reference, {"version": version})
-    chosen = version_of(assistant, version)
-    for name in VERSIONED_FIELDS:
-        setattr(assistant, name, getattr(chosen, name))
-    assistant.save()
+    allowed = _authorized(caller, "update", reference, {"version": version})
+    with _locked(allowed, reference) as assistant:
+        chosen = version_of(assistant, version)
+        for name in VERSIONED_FIELDS:
+            setattr(assistant, name, getattr(chosen, name))
+        assistant.save()
     return assistant
 
 
@@ -112,13 +113,15 @@ def version_of(assistant: Assistant, version: int) -> AssistantVersion:
     return found
 
 
-@transaction.atomic
 def delete(caller: Caller, reference: str | UUID, *, delete_threads: bool = False) -> None:
-    assistant = _locked(caller, "delete", reference, {})
-    signals.deleting.send(
-        Assistant, assistant_id=assistant.pk, delete_threads=delete_threads, caller=caller
-    )
-    assistant.delete()
+    allowed = _authorized(caller, "delete", reference, {})
+    about = {"assistant_id": _one(allowed, id_of(reference)).pk, "caller": caller}
+    deleters: Any = signals.deleting_threads.send(Assistant, **about) if delete_threads else []
+    with _locked(allowed, reference) as assistant:
+        for _, delete_them in deleters:
+            delete_them()
+        signals.deleting.send(Assistant, **about)
+        assistant.delete()
 
 
 def create_defaults() -> None:
@@ -128,8 +131,8 @@ def create_defaults() -> None:
 
 def _default(graph_id: str) -> Assistant:
     assistant_id = default_id(graph_id)
-    if found := _WHOLE.one("WHERE assistant_id = %(id)s", {"id": assistant_id}):
-        return found
+    with suppress(Assistant.DoesNotExist):
+        return Assistant.objects.get(pk=assistant_id)
     fields = {
         "graph_id": graph_id,
         "name": graph_id,
@@ -160,10 +163,17 @@ def _keep_version(assistant: Assistant) -> None:
     assistant.versions.create(**{name: getattr(assistant, name) for name in VERSIONED_FIELDS})
 
 
-def _locked(caller: Caller, action: str, reference: str | UUID, value: Json) -> Assistant:
-    value["assistant_id"] = assistant_id = id_of(reference)
-    allowed = caller.authorize("assistants", action, value)
-    return _one(Assistant.objects.select_for_update(no_key=True).filter(allowed), assistant_id)
+def _authorized(
+    caller: Caller, action: str, reference: str | UUID, value: Json
+) -> QuerySet[Assistant]:
+    value["assistant_id"] = id_of(reference)
+    return Assistant.objects.filter(caller.authorize("assistants", action, value))
+
+
+@contextmanager
+def _locked(among: QuerySet[Assistant], reference: str | UUID) -> Iterator[Assistant]:
+    with transaction.atomic():
+        yield _one(among.select_for_update(no_key=True), id_of(reference))
 
 
 def _one(among: QuerySet[Assistant], assistant_id: UUID) -> Assistant:

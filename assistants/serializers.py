@@ -2,8 +2,8 @@ from typing import Any
 
 from rest_framework import serializers
 
-from agentserver.core.runconfig import Config
-from agentserver.core.serializers import Id, Names, Object, Options, Paging, Sorting, Text
+from agentserver.api.serializers import Id, Names, Object, Options, Paging, Sorting, Text
+from agentserver.graphs.runconfig import Config
 from assistants.models import VERSIONED_FIELDS, Assistant, AssistantVersion
 
 

@@ -1,4 +1,10 @@
 from django.dispatch import Signal
 
 deleting = Signal()
-"""Sent in the deleting transaction, with `assistant_id`, `delete_threads` and `caller`."""
+"""Sent in the transaction that deletes an assistant, with `assistant_id` and `caller`."""
+
+deleting_threads = Signal()
+"""Sent before that transaction, if the assistant's threads are to go too.
+
+A receiver asks its auth handlers now, and returns a function to call in the transaction.
+"""

@@ -1,9 +1,10 @@
 from django.http import HttpResponse
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, endpoint, no_content, page, reply, sorted_by
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import represented
+from agentserver.api.responses import no_content, page, reply, sorted_by
+from agentserver.api.serializers import represented
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import Json
 from assistants import introspection, operations
 from assistants import serializers as shapes
 from assistants.models import Assistant
@@ -14,14 +15,14 @@ def _shown(assistant: Assistant) -> HttpResponse:
     return reply(represented(AssistantSerializer, assistant))
 
 
-class Assistants(ApiView):
+class CreateAssistant(ApiView):
     @endpoint(body=shapes.AssistantCreate, returns=AssistantSerializer)
     def post(self, request: Request, body: Json) -> HttpResponse:
         """Create an assistant."""
         return _shown(operations.create(self.caller, body))
 
 
-class Search(ApiView):
+class SearchAssistants(ApiView):
     @endpoint(body=shapes.AssistantSearch, returns=AssistantSerializer(many=True))
     def post(self, request: Request, body: Json) -> HttpResponse:
         """List the assistants that match."""
@@ -31,14 +32,14 @@ class Search(ApiView):
         )
 
 
-class Count(ApiView):
+class CountAssistants(ApiView):
     @endpoint(body=shapes.AssistantFilters, returns=int)
     def post(self, request: Request, body: Json) -> HttpResponse:
         """Count the assistants that match."""
         return reply(operations.matching(self.caller, body).count())
 
 
-class One(ApiView):
+class AssistantDetail(ApiView):
     @endpoint(returns=AssistantSerializer)
     def get(self, request: Request, assistant_id: str) -> HttpResponse:
         """Read an assistant. A graph's name stands for its default assistant."""
@@ -65,7 +66,7 @@ class Versions(ApiView):
         return page(found, body, lambda row: represented(AssistantVersionSerializer, row))
 
 
-class Latest(ApiView):
+class SetLatestVersion(ApiView):
     @endpoint(body=shapes.VersionChoice, returns=AssistantSerializer)
     def post(self, request: Request, assistant_id: str, body: Json) -> HttpResponse:
         """Make a version the current one."""

@@ -88,7 +88,7 @@ def seeded(threads):
     """A connection to a new, filled database, and a browser that is signed in to it."""
     from django.contrib.auth.models import User
 
-    from agentserver.console import tallies
+    from agentserver.console import rollup
 
     database = connections["default"].copy()
     database.settings_dict["NAME"] = session.create_database()
@@ -98,7 +98,7 @@ def seeded(threads):
         for statement in SEED:
             cursor.execute(statement.replace("$threads", str(threads)))
         cursor.execute("RESET work_mem")
-    tallies.update(timezone.now())
+    rollup.update(timezone.now())
     browser = Client()
     browser.force_login(User.objects.create_superuser("staff"))
     return database, browser

@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=200)
     options = parser.parse_args()
     with session.running():
-        from agentserver.core import db  # Like the store's modules, it needs Django set up.
+        from agentserver import db
 
         worst = db.call(measure, options.items, options.dims, options.rounds)
     sys.exit(worst > WORST_RATIO)

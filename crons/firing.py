@@ -9,18 +9,17 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 from rest_framework.exceptions import APIException
 
-from agentserver.core import db
-from agentserver.core.auth import Caller, User
-from agentserver.core.changes import Changes
-from agentserver.core.encoding import Json, storable
-from agentserver.core.errors import explained
-from agentserver.core.serializers import validated
-from agentserver.core.telemetry import metrics
+from agentserver import db
+from agentserver.api.errors import explained
+from agentserver.auth.callers import Caller, User
+from agentserver.encoding import storable
+from agentserver.telemetry import metrics
 from crons import schedule
 from crons.models import Cron
 from runs import admission
 from runs.models import Cause, Run
-from runs.serializers import RunCreate
+from runs.options import RunOptions
+from runs.serializers import run_options
 from threads.models import Thread
 
 logger = logging.getLogger(__name__)
@@ -30,13 +29,8 @@ _BATCH = 25
 # A time that was due by `end_time` may start this late; after longer downtime it is dropped.
 _END_GRACE = timedelta(minutes=1)
 # A scheduler that freezes must not hold its crons and their threads for good.
-_HOLD_LIMIT = "SELECT set_config('idle_in_transaction_session_timeout', '30s', true)"
+_LONGEST_HOLD_SECONDS = 30
 _OUTCOME = ("next_run_date", "last_fired_at", "last_run_id", "last_error")
-
-
-def now() -> datetime:
-    """The database's clock, which all processes share."""
-    return db.execute("SELECT clock_timestamp()", {})[0][0]
 
 
 def fire_due() -> None:
@@ -46,9 +40,10 @@ def fire_due() -> None:
         _fire_batch(dict(due[start : start + _BATCH]))
 
 
-def run_options(cron: Cron) -> Json:
+def options_of(cron: Cron) -> RunOptions:
+    metadata = {**cron.metadata, "cron_id": str(cron.pk)}
     own = {"assistant_id": str(cron.assistant_id), "on_completion": cron.on_run_completed}
-    return validated(RunCreate, {**cron.payload, **own, "metadata": cron.metadata})
+    return run_options({**cron.payload, **own, "metadata": metadata})
 
 
 def start_run(cron: Cron, staff: str = "") -> Run:
@@ -56,8 +51,7 @@ def start_run(cron: Cron, staff: str = "") -> Run:
     origin = admission.Origin(
         cause=None if staff else Cause.CRON, configurable={"cron_id": str(cron.pk)}
     )
-    options = run_options(cron)
-    options["metadata"] = {**options["metadata"], "cron_id": str(cron.pk)}
+    options = options_of(cron)
     return admission.admit(creator, cron.thread_id, options, origin)
 
 
@@ -71,16 +65,15 @@ def _due() -> QuerySet[Cron]:
 
 @transaction.atomic
 def _fire_batch(threads_by_cron: dict[UUID, UUID | None]) -> None:
-    db.execute(_HOLD_LIMIT, {})
+    db.evaluate(db.IdleTransactionLimit(_LONGEST_HOLD_SECONDS))
     threads = Thread.with_discarded.filter(pk__in=[*filter(None, threads_by_cron.values())])
     held = list(threads.select_for_update(no_key=True, skip_locked=True).values_list("pk"))
     ours = _due().filter(Q(thread=None) | Q(thread__in=[pk for (pk,) in held]))
     crons = list(ours.filter(pk__in=threads_by_cron).select_for_update(skip_locked=True))
-    moment, changes = now(), Changes()
+    moment = db.now()
     for cron in crons:
         _fire(cron, moment)
-        changes.update(cron, **{name: getattr(cron, name) for name in _OUTCOME})
-    changes.flush()
+        cron.save(update_fields=_OUTCOME)
 
 
 def _fire(cron: Cron, moment: datetime) -> None:

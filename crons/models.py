@@ -4,7 +4,7 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
 
-from agentserver.core.fields import JsonField, JsonTextField
+from agentserver.db.fields import JsonField, JsonTextField
 from assistants.models import Assistant
 from threads.models import Thread
 

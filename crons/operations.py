@@ -6,17 +6,20 @@ from uuid import UUID, uuid4
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
+from langgraph_sdk import Auth
 
-from agentserver.core import runconfig
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json, plain
-from agentserver.core.errors import Invalid, NotFound
+from agentserver import db
+from agentserver.api.errors import Forbidden, Invalid, NotFound
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json, plain
+from agentserver.graphs import runconfig
 from assistants import operations as assistants
 from assistants.models import Assistant
 from crons import firing, schedule
 from crons.models import Cron, OnRunCompleted
 from runs.models import Run, RunStatus, Strategy
 from threads import access
+from threads.models import Thread
 
 _SETTINGS = ("schedule", "timezone", "end_time", "enabled", "on_run_completed")
 
@@ -38,7 +41,7 @@ def create(caller: Caller, thread_id: UUID | None, given: Json) -> Cron:
         _lock_assistant(cron.assistant_id)
         if thread_id:
             access.lock(thread_id, runnable, brief=True)
-        cron.created_at = cron.updated_at = firing.now()
+        cron.created_at = cron.updated_at = db.now()
         _reschedule(cron, must_come=True)
         cron.save(force_insert=True)
     return cron
@@ -46,7 +49,9 @@ def create(caller: Caller, thread_id: UUID | None, given: Json) -> Cron:
 
 def readable(caller: Caller, cron_id: UUID) -> Cron:
     allowed = caller.authorize("crons", "read", {"cron_id": cron_id})
-    return _one(Cron.objects.filter(allowed), cron_id)
+    cron = _one(Cron.objects.filter(allowed), cron_id)
+    _check_own_or_allowed(caller, cron, "read")
+    return cron
 
 
 def matching(caller: Caller, filters: Json) -> QuerySet[Cron]:
@@ -58,23 +63,22 @@ def matching(caller: Caller, filters: Json) -> QuerySet[Cron]:
     for name in ("assistant_id", "thread_id", "enabled"):
         if value.get(name) is not None:
             found = found.filter(**{name: value[name]})
-    if value["thread_id"]:
-        search: Json = {"metadata": {}, "values": {}, "status": None, "limit": 0, "offset": 0}
-        found = found.filter(caller.authorize("threads", "search", search, "thread__metadata"))
+    found = found.filter(_on_searchable_threads(caller, named=bool(value["thread_id"])))
     return found.filter(metadata__contains=value["metadata"]) if value["metadata"] else found
 
 
 def update(caller: Caller, cron_id: UUID, given: Json) -> Cron:
     """Metadata is merged. Each other setting or run option that is given is replaced."""
     value = {"cron_id": cron_id, "schedule": None, **_for_the_handler(given)}
-    allowed = caller.authorize("crons", "update", value)
+    among = Cron.objects.filter(caller.authorize("crons", "update", value))
+    _check_may_change(caller, _one(among, cron_id), value)
     with transaction.atomic():
-        cron = _one(Cron.objects.select_for_update().filter(allowed), cron_id)
+        cron = _one(among.select_for_update(), cron_id)
         timing, payload = _timing(cron), cron.payload
         _apply(cron, value)
         if cron.payload != payload:
             _check_payload(cron)
-        cron.updated_at = firing.now()
+        cron.updated_at = db.now()
         if _timing(cron) != timing:
             _reschedule(cron, must_come="schedule" in given)
         cron.save()
@@ -89,6 +93,7 @@ def fire_now(caller: Caller, cron_id: UUID) -> Run:
     """Start one run outside the schedule, even if the cron is disabled."""
     value = {"cron_id": cron_id, "schedule": None, **_for_the_handler({})}
     among = Cron.objects.filter(caller.authorize("crons", "update", value))
+    _check_may_change(caller, _one(among, cron_id), value)
     with transaction.atomic():
         if thread_id := _one(among, cron_id).thread_id:
             access.lock(thread_id)
@@ -102,8 +107,9 @@ def fire_now(caller: Caller, cron_id: UUID) -> Run:
 
 def delete(caller: Caller, cron_id: UUID) -> None:
     allowed = caller.authorize("crons", "delete", {"cron_id": cron_id})
-    deleted, _ = Cron.objects.filter(allowed, pk=cron_id).delete()
-    if not deleted:
+    cron = _one(Cron.objects.filter(allowed), cron_id)
+    _check_own_or_allowed(caller, cron, "update")
+    if not Cron.objects.filter(allowed, pk=cron_id).delete()[0]:
         raise _not_found(cron_id)
 
 
@@ -148,12 +154,43 @@ def _apply(cron: Cron, value: Json) -> None:
 
 
 def _check_payload(cron: Cron) -> None:
-    options = firing.run_options(cron)
-    runconfig.mirrored(options.get("config", {}), options.get("context"))
+    options = firing.options_of(cron)
+    runconfig.mirrored(options.config, options.execution.context)
+
+
+def _on_searchable_threads(caller: Caller, *, named: bool) -> Q:
+    """The crons that the threads' handler lets the caller list. `named` means on one thread."""
+    search: Json = {"metadata": {}, "values": {}, "status": None, "limit": 0, "offset": 0}
+    regardless = Q(thread=None) | Q(user_id=caller.identity)
+    try:
+        searchable = caller.authorize("threads", "search", search, "thread__metadata")
+    except (Forbidden, Auth.exceptions.HTTPException):
+        if named:
+            raise
+        return regardless  # An app may let users list their crons and not search threads.
+    return searchable if named or not searchable else regardless | searchable
+
+
+def _check_own_or_allowed(caller: Caller, cron: Cron, action: str) -> None:
+    """To read or delete another user's cron, the caller needs its thread's handler too."""
+    if cron.thread_id and cron.user_id != caller.identity:
+        _check_thread(cron, access.allowed(caller, action, cron.thread_id))
+
+
+def _check_may_change(caller: Caller, cron: Cron, change: Json) -> None:
+    """A cron may be changed only by a caller who could have created it as it will be."""
+    if cron.thread_id:
+        _apply(cron, change)
+        _check_thread(cron, _may_run_on(caller, cron.thread_id, cron))
+
+
+def _check_thread(cron: Cron, allowed: Q) -> None:
+    if allowed and not Thread.objects.filter(allowed & Q(pk=cron.thread_id)).exists():
+        raise _not_found(cron.pk)
 
 
 def _may_run_on(caller: Caller, thread_id: UUID, cron: Cron) -> Q:
-    """No handler is asked when a cron fires, so reading the thread cannot be enough."""
+    """The threads on which the caller may start this cron's runs. No handler is asked later."""
     strategy = cron.payload.get("multitask_strategy", Strategy.ENQUEUE.value)
     config = _whole(plain(cron.payload.get("config")))
     config["configurable"] |= runconfig.user_values(caller.user)

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from croniter import CroniterBadDateError, croniter
 
-from agentserver.core.errors import Invalid
+from agentserver.api.errors import Invalid
 
 _RANDOM_FIELD = re.compile(r"(^|[\s,])r", re.IGNORECASE)
 

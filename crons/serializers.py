@@ -4,12 +4,12 @@ from typing import Any
 from django.utils import timezone
 from rest_framework import serializers
 
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import Id, Names, Object, Options, Sorting, Text
+from agentserver.api.serializers import Id, Names, Object, Options, Sorting, Text
+from agentserver.encoding import Json
 from crons.models import Cron, OnRunCompleted
-from runs.serializers import RunCreate
+from runs.serializers import RunFields
 
-_RUN_OPTIONS = RunCreate._declared_fields.keys() - {
+_RUN_OPTIONS = RunFields._declared_fields.keys() - {
     *("assistant_id", "metadata", "on_completion", "on_disconnect", "if_not_exists"),
 }
 _SORT_FIELDS = (
@@ -47,7 +47,7 @@ class SelectableCron(CronSerializer):
         return timezone.now()
 
 
-class CronPatch(RunCreate):
+class CronPatch(RunFields):
     """Run options are also gathered as they were sent, with no defaults, under `payload`."""
 
     assistant_id: Any = None

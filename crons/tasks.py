@@ -1,7 +1,7 @@
-from agentserver.core.chores import chore
+from agentserver.background import periodic
 from crons import firing
 
 
-@chore(every=0.5)
+@periodic.task(every=0.5)
 def tick() -> None:
     firing.fire_due()

@@ -3,9 +3,10 @@ from uuid import UUID
 from django.http import HttpResponse
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, endpoint, no_content, page, reply, sorted_by
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import represented
+from agentserver.api.responses import no_content, page, reply, sorted_by
+from agentserver.api.serializers import represented
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import Json
 from crons import operations
 from crons import serializers as shapes
 from crons.models import Cron
@@ -16,14 +17,14 @@ def _shown(cron: Cron) -> HttpResponse:
     return reply(represented(CronSerializer, cron))
 
 
-class Crons(ApiView):
+class CreateCron(ApiView):
     @endpoint(body=shapes.CronCreate, returns=CronSerializer)
     def post(self, request: Request, body: Json, thread_id: UUID | None = None) -> HttpResponse:
         """Create a cron. With no thread in the path, each run gets a new thread."""
         return _shown(operations.create(self.caller, thread_id, body))
 
 
-class Search(ApiView):
+class SearchCrons(ApiView):
     @endpoint(body=shapes.CronSearch, returns=CronSerializer(many=True))
     def post(self, request: Request, body: Json) -> HttpResponse:
         """List the crons that match."""
@@ -32,14 +33,14 @@ class Search(ApiView):
         return page(found, body, lambda cron: represented(SelectableCron, cron, select))
 
 
-class Count(ApiView):
+class CountCrons(ApiView):
     @endpoint(body=shapes.CronFilters, returns=int)
     def post(self, request: Request, body: Json) -> HttpResponse:
         """Count the crons that match."""
         return reply(operations.matching(self.caller, body).count())
 
 
-class One(ApiView):
+class CronDetail(ApiView):
     @endpoint(returns=CronSerializer)
     def get(self, request: Request, cron_id: UUID) -> HttpResponse:
         """Read a cron."""

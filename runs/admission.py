@@ -4,33 +4,30 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from types import EllipsisType
 from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 
-from agentserver.core import compat, runconfig, self_wait
-from agentserver.core.auth import Caller
-from agentserver.core.changes import Changes, atomic_changes
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Conflict, Invalid, TooMany
+from agentserver import compat
+from agentserver.api.errors import Conflict, Invalid, TooMany
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json
+from agentserver.graphs import runconfig
+from agentserver.runtime import self_wait
 from assistants import operations as assistants
 from assistants.models import Definition
 from runs import idempotency, lifecycle, telemetry
 from runs.audit import Reason
 from runs.models import UNFINISHED, Admitted, Cause, Run, Strategy
+from runs.options import RunOptions
 from threads import access
 from threads import operations as threads
 from threads.models import Thread
 
 EVENT_DRIVER = "event-protocol"
-
-_KWARGS = (
-    *("input", "command", "checkpoint", "stream_mode", "stream_resumable", "interrupt_before"),
-    *("interrupt_after", "durability", "strict_resume", "webhook", "feedback_keys"),
-    "langsmith_tracer",
-)
 
 
 @dataclass(frozen=True)
@@ -58,14 +55,51 @@ class Origin:
     """The id of a run whose graph sent the request, and will wait for the new run."""
     tools: list[Json] | None = None
     """Tool definitions in place of those that the assistant has for production."""
+    decided_on: Thread | None | EllipsisType = ...
+    """The thread as it was when the options were chosen, or None if there was none.
+
+    If it has changed since, admission raises `threads.access.ThreadChanged`.
+    """
+
+
+@dataclass(frozen=True)
+class Authorized:
+    """A run that the app's handlers have allowed, and that is not stored yet."""
+
+    run: Run
+    allowed: Q
+    new_thread: Json | None
+    """What the thread is created with, if it may be."""
+    assistant_metadata: Json
+    metadata: Json
+    after_seconds: float
+    origin: Origin
+    reason: Reason
 
 
 def admit(
-    caller: Caller, thread_id: UUID | None, options: Json, origin: Origin | None = None
+    caller: Caller, thread_id: UUID | None, options: RunOptions, origin: Origin | None = None
 ) -> Run:
-    """`options` is a validated `RunCreate`. With no thread the run is stateless."""
+    """Start a run. With no thread the run is stateless."""
+    return commit(authorize(caller, thread_id, options, origin))
+
+
+def admit_batch(caller: Caller, batch: Sequence[tuple[RunOptions, Origin]]) -> list[Run]:
+    """Start all the runs or none."""
+    runs = [authorize(caller, each.thread_id, each, origin) for each, origin in batch]
+    # Threads are locked in one order, so that two batches cannot deadlock.
+    in_lock_order = sorted(range(len(runs)), key=lambda at: str(batch[at][0].thread_id or ""))
+    with transaction.atomic():
+        admitted = {at: commit(runs[at]) for at in in_lock_order}
+    return [admitted[at] for at in range(len(runs))]
+
+
+def authorize(
+    caller: Caller, thread_id: UUID | None, options: RunOptions, origin: Origin | None = None
+) -> Authorized:
+    """The first half of `admit`, which runs user code and so must come before any transaction."""
     origin = origin or Origin()
-    assistant = assistants.runnable(caller, options["assistant_id"])
+    assistant = assistants.runnable(caller, options.assistant_id)
     run = Run(assistant_id=assistant.pk, thread_id=thread_id or uuid4(), user_id=caller.identity)
     definition: Definition = assistant
     if origin.assistant_version:
@@ -73,53 +107,68 @@ def admit(
     _describe(run, definition, caller, options, origin)
     tools = assistant.registry_tools if origin.tools is None else origin.tools
     run.config["configurable"] |= runconfig.tool_values(tools)
-    if thread_id is None and options["on_completion"] == "delete":
+    if thread_id is None and options.on_completion == "delete":
         # Long enough for a client that reconnects, or that repeats its request.
         repeats = settings.IDEMPOTENCY_TTL_SECONDS if origin.key else 0
         run.discard_after_seconds = max(settings.RESUMABLE_STREAM_TTL_SECONDS, repeats)
-    allowed, metadata = _authorize(caller, run, thread_id, options)
+    allowed, metadata = _ask_handler(caller, run, thread_id, options)
     if thread_id and origin.reads:
         allowed &= access.allowed(caller, "read", thread_id)
-    with atomic_changes() as changes:
-        if origin.key and (earlier := idempotency.reserve(origin.key, run.pk)):
-            if thread_id and allowed:
-                access.find(thread_id, allowed)  # The caller may have lost the thread since.
-            return earlier
-        if thread_id is None:
-            created = _create_stateless(caller, run, metadata)
-        else:
-            may_create = options["if_not_exists"] == "create"
-            created = may_create and _create(caller, thread_id, metadata, origin.derived_thread)
-        thread = access.lock(run.thread_id, None if created else allowed)
-        queues = run.multitask_strategy == Strategy.ENQUEUE
-        if queues and thread.running_run_id and origin.awaited_by == str(thread.running_run_id):
-            raise self_wait.WaitsForItself
-        inherited = {**run.config.get("metadata", {}), **definition.metadata, **thread.metadata}
-        run.metadata = {**inherited, **metadata, **_names(run)}
-        _join_queue(changes, thread, run, options, _reason(caller, origin))
-    return run
+    new_thread: Json | None = None
+    if run.discard_after_seconds is not None:
+        new_thread = {"metadata": metadata}
+    elif thread_id is None or options.if_not_exists == "create":
+        new_thread = _new_thread(caller, run.thread_id, metadata, chosen=thread_id is not None)
+    reason, delay = _reason(caller, origin), options.after_seconds
+    return Authorized(
+        run, allowed, new_thread, definition.metadata, metadata, delay, origin, reason
+    )
 
 
 @transaction.atomic
-def admit_batch(caller: Caller, batch: Sequence[tuple[Json, Origin]]) -> list[Run]:
-    """All or none. Threads are locked in one order, so that two batches cannot deadlock."""
-    in_lock_order = sorted(enumerate(batch), key=lambda item: str(item[1][0].get("thread_id", "")))
-    runs = {
-        index: admit(caller, options.get("thread_id"), options, origin)
-        for index, (options, origin) in in_lock_order
+def commit(request: Authorized) -> Run:
+    """The second half of `admit`: lock the thread, apply the strategy and queue the run."""
+    run, origin = request.run, request.origin
+    if origin.key and (earlier := idempotency.reserve(origin.key, run.pk)):
+        if earlier.thread_id == run.thread_id and request.allowed:
+            access.find(run.thread_id, request.allowed)  # The caller may have lost it since.
+        return earlier
+    created = request.new_thread is not None and threads.insert(
+        run.thread_id, **request.new_thread, derived=origin.derived_thread
+    )
+    thread = access.lock(run.thread_id, None if created else request.allowed)
+    seen = origin.decided_on
+    if seen is not ... and (seen and seen.version) != (None if created else thread.version):
+        raise access.ThreadChanged
+    queues = run.multitask_strategy == Strategy.ENQUEUE
+    if queues and thread.running_run_id and origin.awaited_by == str(thread.running_run_id):
+        raise self_wait.WaitsForItself
+    run.metadata = {
+        **run.config.get("metadata", {}),
+        **request.assistant_metadata,
+        **thread.metadata,
+        **request.metadata,
+        **_names(run),
     }
-    return [runs[index] for index in range(len(batch))]
+    if thread.unfinished_runs:
+        _apply_strategy(thread, run, request.reason.actor)
+    run.created_at = run.updated_at = thread.now
+    run.due_at = thread.now + timedelta(seconds=request.after_seconds)
+    run.thread, run.admitted = thread, Admitted(time.monotonic(), thread.now)
+    thread.metadata |= _names(run)
+    lifecycle.enqueue(thread, run, request.reason)
+    return run
 
 
 def _describe(
-    run: Run, assistant: Definition, caller: Caller, options: Json, origin: Origin
+    run: Run, assistant: Definition, caller: Caller, options: RunOptions, origin: Origin
 ) -> None:
-    given, context = runconfig.mirrored(options.get("config", {}), options.get("context"))
-    if not options.get("context"):  # Then it is a copy of `configurable`, and follows its rule.
+    given, context = runconfig.mirrored(options.config, options.execution.context)
+    if not options.execution.context:  # Then it is a copy of `configurable`, and follows its rule.
         context = runconfig.with_identity(context, caller.user)
     sent = given.get("configurable", {})
     run.graph_id, run.assistant_version = assistant.graph_id, assistant.version
-    run.multitask_strategy, run.webhook = options["multitask_strategy"], options.get("webhook")
+    run.multitask_strategy, run.webhook = options.multitask_strategy, options.execution.webhook
     run.config = runconfig.merged(assistant.config, given)
     run.config["configurable"] = {
         **runconfig.with_identity(run.config["configurable"], caller.user),
@@ -127,17 +176,14 @@ def _describe(
         **origin.configurable,
         **_names(run),
     }
-    run.kwargs = {
-        **{name: options.get(name) for name in _KWARGS},
-        "context": runconfig.without_claims({**assistant.context, **context}),
-        "subgraphs": options["stream_subgraphs"],
-    }
+    context = runconfig.without_claims({**assistant.context, **context})
+    run.kwargs = {**vars(options.execution), "context": context}
     private = {
         "user": caller.user and dict(caller.user),
         "configurable": origin.private_configurable,
         "driver": origin.driver or _requested_driver(sent),
         "request": telemetry.of_request(),
-        "base_url": options.get("feedback_keys") and origin.base_url,
+        "base_url": options.execution.feedback_keys and origin.base_url,
         "api_url": origin.api_url,
     }
     run.private = {name: value for name, value in private.items() if value}
@@ -156,29 +202,31 @@ def _names(run: Run) -> Json:
     return {"graph_id": run.graph_id, "assistant_id": str(run.assistant_id)}
 
 
-def _authorize(caller: Caller, run: Run, thread_id: UUID | None, options: Json) -> tuple[Q, Json]:
+def _ask_handler(
+    caller: Caller, run: Run, thread_id: UUID | None, options: RunOptions
+) -> tuple[Q, Json]:
     """Ask the `create_run` handler. Gives the threads that it allows, and the run's metadata."""
-    # Handlers may edit the kwargs and their config in place. What is only lent is not stored.
-    lent = {k: v for k, v in runconfig.user_values(caller.user).items() if k != "user_id"}
+    # Handlers may edit the kwargs and their config in place. The user's fields are not stored.
+    of_user = {k: v for k, v in runconfig.user_values(caller.user).items() if k != "user_id"}
     from_headers = run.private.get("configurable", {})
     from_body = {k: v for k, v in run.config["configurable"].items() if k in from_headers}
-    run.config["configurable"] |= {**runconfig.with_identity(from_headers, caller.user), **lent}
+    run.config["configurable"] |= {**runconfig.with_identity(from_headers, caller.user), **of_user}
     run.kwargs |= {"config": run.config, "temporary": run.discard_after_seconds is not None}
     value = {
         "run_id": run.pk,
         "thread_id": thread_id,
         "assistant_id": run.assistant_id,
         "status": run.status,
-        "metadata": dict(options.get("metadata", {})),
+        "metadata": dict(options.metadata),
         "prevent_insert_if_inflight": run.multitask_strategy == Strategy.REJECT,
         "multitask_strategy": run.multitask_strategy,
-        "if_not_exists": options["if_not_exists"] if thread_id else "create",
-        "after_seconds": options["after_seconds"],
+        "if_not_exists": options.if_not_exists if thread_id else "create",
+        "after_seconds": options.after_seconds,
         "kwargs": run.kwargs,
     }
     allowed = caller.authorize("threads", "create_run", value)
     edited = run.kwargs.pop("config", run.config)
-    run.config = runconfig.without(edited, *lent, *from_headers)
+    run.config = runconfig.without(edited, *of_user, *from_headers)
     run.config["configurable"] |= from_body
     if from_headers:
         kept = {k: v for k, v in edited["configurable"].items() if k in from_headers}
@@ -187,43 +235,25 @@ def _authorize(caller: Caller, run: Run, thread_id: UUID | None, options: Json) 
     return allowed, value.get("metadata") or {}
 
 
-def _create(caller: Caller, thread_id: UUID, run_metadata: Json, derived: bool) -> bool:
-    if caller.rules and Thread.with_discarded.filter(pk=thread_id).exists():
-        return False
+def _new_thread(caller: Caller, thread_id: UUID, run_metadata: Json, chosen: bool) -> Json | None:
+    """Ask the handler about a thread that the caller would create, and that is kept."""
+    if caller.rules and chosen and Thread.with_discarded.filter(pk=thread_id).exists():
+        return None
     value: Json = {"metadata": dict(run_metadata), "if_exists": "do_nothing"}
     access.allowed(caller, "create", thread_id, value)
-    metadata = value["metadata"] or {}
-    return threads.insert(thread_id, metadata, value.get("ttl"), chosen=True, derived=derived)
-
-
-def _create_stateless(caller: Caller, run: Run, run_metadata: Json) -> bool:
-    """A thread that is kept is one that the caller creates."""
-    if caller.rules and run.discard_after_seconds is None:
-        return _create(caller, run.thread_id, run_metadata, derived=False)
-    return threads.insert(run.thread_id, run_metadata)
+    return {"metadata": value["metadata"] or {}, "ttl": value.get("ttl"), "chosen": chosen}
 
 
 def _reason(caller: Caller, origin: Origin) -> Reason:
     return Reason(origin.cause, caller.identity) if origin.cause else Reason.of(caller)
 
 
-def _join_queue(changes: Changes, thread: Thread, run: Run, options: Json, reason: Reason) -> None:
-    if thread.unfinished_runs:
-        _apply_strategy(changes, thread, run, reason.actor)
-    run.created_at = run.updated_at = thread.now
-    run.due_at = thread.now + timedelta(seconds=options["after_seconds"])
-    run.thread, run.admitted = thread, Admitted(time.monotonic(), thread.now)
-    if not thread.metadata.items() >= _names(run).items():
-        changes.update(thread, metadata={**thread.metadata, **_names(run)})
-    lifecycle.enqueue(changes, thread, run, reason)
-
-
-def _apply_strategy(changes: Changes, thread: Thread, run: Run, actor: str) -> None:
+def _apply_strategy(thread: Thread, run: Run, actor: str) -> None:
     if run.multitask_strategy == Strategy.REJECT:
         raise Conflict("The thread has an unfinished run, and multitask_strategy is reject.")
     if run.multitask_strategy != Strategy.ENQUEUE:
         earlier = thread.runs.filter(status__in=UNFINISHED).values_list("pk", flat=True)
         reason = Reason(Cause.STRATEGY, actor, superseded_by=run.pk)
-        lifecycle.cancel(changes, thread, list(earlier), run.multitask_strategy, reason)
+        lifecycle.cancel(thread, list(earlier), run.multitask_strategy, reason)
     elif thread.unfinished_runs - bool(thread.running_run_id) >= settings.MAX_PENDING_RUNS:
         raise TooMany(f"The thread already has {settings.MAX_PENDING_RUNS} pending runs.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from agentserver.core.auth import Caller
+from agentserver.auth.callers import Caller
 from runs.models import Cause, Run, Transition
 
 
@@ -23,8 +23,8 @@ class Reason:
         return cls(run.cancel_reason or Cause.USER, run.cancelled_by, run.superseded_by)
 
 
-def transition(run: Run, status: str, reason: Reason, at: datetime) -> Transition:
-    return Transition(
+def record(run: Run, status: str, reason: Reason, at: datetime) -> None:
+    Transition.objects.create(
         at=at,
         run_id=run.pk,
         thread_id=run.thread_id,

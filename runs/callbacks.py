@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
-from agentserver.core.serializers import represented
+from agentserver.api.serializers import represented
 from runs.models import Run, Transition
 from runs.serializers import RunSerializer
 from threads.snapshots import Summary

@@ -1,19 +1,21 @@
 """The one transition that starts a run. It is a single statement, so it holds no lock for long."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import orjson
 from django.conf import settings
 
-from agentserver.core import db
-from agentserver.core.encoding import Json
-from agentserver.core.events.entries import UNKNOWN_NUMBER, EventId
-from agentserver.core.rows import Columns
+from agentserver import db
+from agentserver.db.fields import JsonField
+from agentserver.encoding import Json
+from agentserver.events.entries import UNKNOWN_NUMBER, EventId
 from runs.models import Run
 
 MOST_AT_ONCE = 32
 
-_RUN = Columns(Run)
+_FIELDS: list[Any] = list(Run._meta.concrete_fields)
+_COLUMNS = ", ".join(f'runs_run."{field.column}"' for field in _FIELDS)
 
 # Locking threads, not runs, keeps a thread's second run from starting before its first.
 # IS NOT DISTINCT FROM keeps the planner on the primary key, whatever it believes of the queue.
@@ -53,7 +55,7 @@ _CLAIM = f"""
         FROM started JOIN free USING (thread_id)
     )
     SELECT free.epoch, free.log_epoch, free.log_number, free.log_closing, free.checkpoint_id,
-        free.resting_status, {_RUN.sql}
+        free.resting_status, {_COLUMNS}
     FROM started runs_run JOIN free USING (thread_id) ORDER BY runs_run.due_at
 """
 
@@ -74,7 +76,7 @@ def claim(worker: str, slots: int) -> list[Claim]:
     limits = {"lease": settings.LEASE_SECONDS, "timeout": settings.BG_JOB_TIMEOUT_SECS}
     return [
         Claim(
-            _RUN.instance(run),
+            _as_run(run),
             epoch,
             EventId(last_epoch, last_number),
             closing and orjson.loads(closing),
@@ -85,3 +87,11 @@ def claim(worker: str, slots: int) -> list[Claim]:
             _CLAIM.format(slots=slots), {"worker": worker, **limits}
         )
     ]
+
+
+def _as_run(row: list[Any]) -> Run:
+    values = [
+        field.from_db_value(value, None, None) if isinstance(field, JsonField) else value
+        for field, value in zip(_FIELDS, row, strict=True)
+    ]
+    return Run.from_db("default", [field.attname for field in _FIELDS], values)

@@ -2,29 +2,20 @@
 
 import hashlib
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
 import orjson
 from django.conf import settings
+from django.db.models.functions import Now
 
-from agentserver.core import db, encryption
-from agentserver.core.encoding import dumps, plain
-from agentserver.core.errors import Conflict, Invalid
+from agentserver.api.errors import Conflict, Invalid
+from agentserver.db import encryption
+from agentserver.encoding import dumps, plain
 from runs.models import IdempotencyKey, Run
 
 _LONGEST_KEY = 255
-
-# Waits for a concurrent request with the same key to commit or fail.
-_RESERVE = """
-    INSERT INTO runs_idempotencykey AS held (digest, fingerprint, run_id, expires_at)
-    VALUES (%(digest)s, %(fingerprint)s, %(run)s, now() + make_interval(secs => %(lifetime)s))
-    ON CONFLICT (digest) DO UPDATE
-    SET fingerprint = excluded.fingerprint, run_id = excluded.run_id,
-        expires_at = excluded.expires_at
-    WHERE held.expires_at < now()
-    RETURNING true
-"""
 
 
 @dataclass(frozen=True)
@@ -49,10 +40,14 @@ class Key:
 
 def reserve(key: Key, run_id: UUID) -> Run | None:
     """Give the earlier run, or else tie the key to `run_id` if the transaction commits."""
-    lifetime = settings.IDEMPOTENCY_TTL_SECONDS
-    if db.execute(_RESERVE, {**vars(key), "run": run_id, "lifetime": lifetime}):
+    IdempotencyKey.objects.filter(pk=key.digest, expires_at__lt=Now()).delete()
+    expires_at = Now() + timedelta(seconds=settings.IDEMPOTENCY_TTL_SECONDS)
+    # Creating it waits for a concurrent request with the same key to commit or fail.
+    earlier, is_first = IdempotencyKey.objects.get_or_create(
+        {"fingerprint": key.fingerprint, "run_id": run_id, "expires_at": expires_at}, pk=key.digest
+    )
+    if is_first:
         return None
-    earlier = IdempotencyKey.objects.get(pk=key.digest)
     if earlier.fingerprint != key.fingerprint:
         raise Conflict("This Idempotency-Key was used for a different request.")
     # In one snapshot, or a stream could begin after events of a run that started in between.

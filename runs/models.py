@@ -6,8 +6,9 @@ from django.contrib.postgres.indexes import HashIndex
 from django.db import models
 from django.db.models import Q
 
-from agentserver.core.auth import User
-from agentserver.core.fields import JsonField, JsonTextField
+from agentserver.auth.callers import User
+from agentserver.db.fields import JsonField, JsonTextField
+from runs.options import ExecutionOptions
 from threads.models import Thread
 
 
@@ -130,6 +131,10 @@ class Run(models.Model):
     @property
     def finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def options(self) -> ExecutionOptions:
+        return ExecutionOptions.of(self.kwargs)
 
     @property
     def user(self) -> User | None:

@@ -1,16 +1,16 @@
-"""Finding, cancelling and deleting runs, each behind the gate of its thread."""
+"""Finding, cancelling and deleting runs, as the handlers of their threads allow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
+from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from agentserver.core.auth import Caller
-from agentserver.core.changes import Changes, atomic_changes
-from agentserver.core.errors import Conflict, NotFound
+from agentserver.api.errors import Conflict, NotFound
+from agentserver.auth.callers import Caller
 from runs import audit, lifecycle
 from runs.audit import Reason
 from runs.models import UNFINISHED, CancelAction, Cause, Run, RunStatus, Transition
@@ -62,47 +62,50 @@ def cancel_by_status(caller: Caller, status: str, action: str) -> None:
 def delete(caller: Caller, thread_id: UUID, run_id: UUID) -> None:
     """Remove the record. What a run wrote to the thread stays, so it must be over or not begun."""
     allowed = access.allowed(caller, "delete", thread_id, {"run_id": run_id})
-    with atomic_changes() as changes:
+    with transaction.atomic():
         thread = access.lock(thread_id, allowed)
         run = _one(thread.runs.defer("kwargs"), run_id)
         if run.attempt and not run.finished:
             raise Conflict(f"Run {run_id} has started. Cancel it first.")
         if run.status == RunStatus.PENDING:
-            lifecycle.cancel(changes, thread, [run_id], CancelAction.INTERRUPT, Reason.of(caller))
-        changes.insert(audit.transition(run, Transition.DELETED, Reason.of(caller), thread.now))
-        changes.delete(run)
+            lifecycle.cancel(thread, [run_id], CancelAction.INTERRUPT, Reason.of(caller))
+        audit.record(run, Transition.DELETED, Reason.of(caller), thread.now)
+        run.delete()
 
 
 def delete_with_threads(thread_ids: Sequence[UUID], caller: Caller, **_: Any) -> None:
     runs = Run.objects.filter(thread__in=thread_ids)
     unfinished = runs.filter(status__in=UNFINISHED).defer("kwargs").order_by("thread")
     for thread_id, of_thread in groupby(unfinished, attrgetter("thread_id")):
-        changes, thread = Changes(), access.try_lock(thread_id)
+        thread = access.try_lock(thread_id)
         assert thread is not None
         for run in of_thread:
-            lifecycle.abandon(run, Reason.of(caller), changes, thread)
-            changes.flush()
+            lifecycle.abandon(thread, run, Reason.of(caller))
     runs.delete()
 
 
-def delete_threads_of(assistant_id: UUID, delete_threads: bool, caller: Caller, **_: Any) -> None:
-    if delete_threads:
-        used = Thread.objects.filter(metadata__contains={"assistant_id": str(assistant_id)})
-        thread_ids = list(used.values_list("pk", flat=True))
-        allowed = caller.authorize("threads", "delete", {"thread_ids": thread_ids})
+def threads_to_delete(assistant_id: UUID, caller: Caller, **_: Any) -> Callable[[], None]:
+    """Ask the handler about an assistant's threads, and give what deletes those that it allows."""
+    used = Thread.objects.filter(metadata__contains={"assistant_id": str(assistant_id)})
+    thread_ids = list(used.values_list("pk", flat=True))
+    allowed = caller.authorize("threads", "delete", {"thread_ids": thread_ids})
+
+    def delete_them() -> None:
         locked = used.filter(allowed).order_by("pk").select_for_update(no_key=True)
         threads.delete_locked(list(locked.values_list("pk", flat=True)), caller)
 
+    return delete_them
+
 
 def _cancel(thread_id: UUID, allowed: Q, wanted: Q, action: str, reason: Reason) -> bool:
-    with atomic_changes() as changes:
+    with transaction.atomic():
         try:
             thread = access.lock(thread_id, allowed)
         except NotFound:
             return False
         runs = thread.runs.filter(wanted, status__in=UNFINISHED)
         if run_ids := list(runs.values_list("pk", flat=True)):
-            lifecycle.cancel(changes, thread, run_ids, action, reason)
+            lifecycle.cancel(thread, run_ids, action, reason)
         return bool(run_ids)
 
 

@@ -1,60 +1,73 @@
 """Finding runs whose worker has stopped renewing their lease."""
 
 import logging
-from uuid import UUID
+from dataclasses import replace
+from datetime import timedelta
 
 from django.conf import settings
-from django.db import connection
+from django.db import connection, transaction
+from django.db.models import DateTimeField, Exists, Func, OuterRef, Q
+from django.db.models.functions import Now
 
-from agentserver.core import db
-from agentserver.core.changes import atomic_changes
-from agentserver.core.errors import DATABASE_FAULTS
-from runs import lifecycle
+from agentserver.db import DATABASE_FAULTS
+from runs import last_state, lifecycle
+from runs.models import CancelAction, Lease, Run
 from threads import access
 
 logger = logging.getLogger(__name__)
 
-# No lease could be renewed while the database was down, so runs from before a restart get a turn.
-_LAPSED = """
-    SELECT run_id, thread_id FROM runs_lease lease
-    WHERE expires_at < now() AND pg_postmaster_start_time() < GREATEST(
-        now() - make_interval(secs => %(lease)s),
-        (SELECT started_at FROM runs_run WHERE run_id = lease.run_id)
-    )
-    ORDER BY expires_at LIMIT 500
-"""
-_STILL_LAPSED = """
-    SELECT deadline < expires_at FROM runs_lease
-    WHERE run_id = %(run)s AND expires_at < now() FOR UPDATE
-"""
+_MOST_AT_ONCE = 500
 
 
 def recover_lapsed() -> int:
-    """Safe to call from any number of processes at once."""
-    lapsed = db.execute(_LAPSED, {"lease": settings.LEASE_SECONDS})
-    return sum(_recover_somehow(run_id, thread_id) for run_id, thread_id in lapsed)
+    """Settle the runs whose lease has lapsed, and count them. Many processes may do so at once."""
+    # No lease could be renewed while the database was down, so runs from before that get a turn.
+    restart = Func(function="pg_postmaster_start_time", output_field=DateTimeField())
+    had_its_turn = Q(restart__lt=Now() - timedelta(seconds=settings.LEASE_SECONDS)) | Exists(
+        Run.objects.filter(pk=OuterRef("pk"), started_at__gt=restart)
+    )
+    lapsed = Lease.objects.alias(restart=restart).filter(had_its_turn, expires_at__lt=Now())
+    return sum(map(_recover_somehow, lapsed.order_by("expires_at")[:_MOST_AT_ONCE]))
 
 
-def _recover_somehow(run_id: UUID, thread_id: UUID) -> bool:
-    """One run that cannot be settled must not hold up those behind it."""
-    for bare in (False, True):
+def _recover_somehow(lease: Lease) -> bool:
+    """Try without the run's state if storing that fails, and let no run hold up the others."""
+    for with_state in (True, False):
         try:
-            return _recover(run_id, thread_id, bare)
+            return _recover(lease, with_state)
         except DATABASE_FAULTS as error:
-            logger.warning("Run %s could not be recovered: %s", run_id, error)
+            logger.warning("Run %s could not be recovered: %s", lease.pk, error)
             if connection.connection is None or not connection.is_usable():
                 raise
         except Exception:
-            logger.exception("Run %s could not be recovered", run_id)
+            logger.exception("Run %s could not be recovered", lease.pk)
     return False
 
 
-def _recover(run_id: UUID, thread_id: UUID, bare: bool) -> bool:
-    with atomic_changes() as changes:
-        thread = access.try_lock(thread_id, brief=True, wait=False)
-        run = thread and lifecycle.lock_run(run_id)
-        if not (thread and run and (lease := db.execute(_STILL_LAPSED, {"run": run_id}))):
+def _recover(lease: Lease, with_state: bool) -> bool:
+    # First the graph reads the state, if the run ends here: user code runs under no lock.
+    found = Run.objects.select_related("thread").defer("kwargs", "thread__values")
+    if not (seen := found.filter(pk=lease.pk, attempt=lease.attempt).first()):
+        return False
+    outcome = lifecycle.after_lost_lease(seen, overdue=lease.deadline < lease.expires_at)
+    head = last_state.checkpoint_id(seen)
+    ends_midway = seen.cancel_action or (outcome.error and head != seen.thread.checkpoint_id)
+    if with_state and ends_midway and seen.cancel_action != CancelAction.ROLLBACK:
+        outcome = replace(outcome, summary=last_state.read_summary(seen))
+
+    # Then the run is settled, unless something has changed. In that case the next sweep does it.
+    with transaction.atomic():
+        thread = access.try_lock(lease.thread_id, wait=False)
+        run = thread and lifecycle.lock_run(lease.pk)
+        still_lapsed = Lease.objects.filter(
+            pk=lease.pk, attempt=lease.attempt, expires_at__lt=Now()
+        )
+        if not (thread and run and still_lapsed.select_for_update().exists()):
+            return False
+        latest = last_state.checkpoint_id(run)
+        will_be_retried = not (run.cancel_action or outcome.error)
+        if not will_be_retried and (run.cancel_action, latest) != (seen.cancel_action, head):
             return False
         logger.warning("Run %s lost its worker %s in attempt %d", run.pk, run.worker, run.attempt)
-        lifecycle.recover(changes, thread, run, overdue=lease[0][0], bare=bare)
+        lifecycle.recover(thread, run, outcome, latest)
         return True

@@ -1,13 +1,11 @@
-from typing import Any
+from typing import Any, cast
 
 from django.conf import settings
 from rest_framework import serializers
 
-from agentserver.core import compat
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Invalid
-from agentserver.core.runconfig import Config
-from agentserver.core.serializers import (
+from agentserver import compat
+from agentserver.api.errors import Invalid
+from agentserver.api.serializers import (
     Anything,
     Id,
     Items,
@@ -18,8 +16,11 @@ from agentserver.core.serializers import (
     Text,
     validated,
 )
+from agentserver.encoding import Json
+from agentserver.graphs.runconfig import Config
 from runs.feedback.serializers import FeedbackKeys
 from runs.models import CancelAction, Run, RunStatus, Strategy
+from runs.options import RunOptions
 from threads.commands import CommandShape
 from threads.serializers import AtCheckpoint, Checkpoint
 from webhooks import policy
@@ -65,7 +66,9 @@ class Tracer(Options):
     example_id = Id(required=False)
 
 
-class RunCreate(AtCheckpoint):
+class RunFields(AtCheckpoint):
+    """The fields that describe a run, here and in a cron."""
+
     assistant_id = Text(help_text="An assistant's id, or a graph's name.")
     input = Anything(required=False)
     command = CommandShape(required=False)
@@ -116,6 +119,16 @@ class RunCreate(AtCheckpoint):
                 raise serializers.ValidationError({"config.configurable": error.detail}) from None
         given.setdefault("durability", "async" if given.get("checkpoint_during", True) else "exit")
         return given
+
+
+class RunCreate(RunFields):
+    def validate(self, given: Json) -> Any:
+        return RunOptions.of(super().validate(given))
+
+
+def run_options(body: Json) -> RunOptions:
+    """Check a run's options, as the API would check a request's body."""
+    return cast(RunOptions, validated(RunCreate, body))
 
 
 class BatchItem(RunCreate):

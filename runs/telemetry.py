@@ -7,8 +7,8 @@ from typing import Any
 
 from django.db import transaction
 
-from agentserver.core.encoding import Json
-from agentserver.core.telemetry import logs, metrics, tracing
+from agentserver.encoding import Json
+from agentserver.telemetry import logs, metrics, tracing
 from runs.models import Run
 
 logger = logging.getLogger(__name__)

@@ -9,14 +9,18 @@ from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework.request import Request
 
-from agentserver.core import db, headers, self_wait
-from agentserver.core.api import ApiView, LiveResponse, endpoint, no_content, page, reply
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import represented, validated
+from agentserver import db
+from agentserver.api.responses import LiveResponse, no_content, page, reply
+from agentserver.api.serializers import represented, validated
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import Json
+from agentserver.graphs import headers
+from agentserver.runtime import self_wait
 from runs import admission, idempotency, operations
 from runs import serializers as shapes
 from runs.admission import Origin
 from runs.models import UNFINISHED, Run, RunStatus
+from runs.options import RunOptions
 from runs.serializers import RunSerializer
 from runs.streams import following, results, sse
 from threads import access
@@ -48,7 +52,7 @@ def _listening_at(scope: Mapping[str, Any]) -> str:
 
 
 class RunView(ApiView):
-    def admit(self, thread_id: UUID | None, body: Json, *, waits: bool = False) -> Run:
+    def admit(self, thread_id: UUID | None, body: RunOptions, *, waits: bool = False) -> Run:
         origin = origin_of(self, thread_id, self.request.data)
         if waits:
             calling = self.request.headers.get(self_wait.HEADER)
@@ -92,18 +96,26 @@ class RunView(ApiView):
         return run
 
     def _canceller(self, run: Run) -> Any:
-        return partial(db.run, db.patiently, operations.cancel_for_disconnect, self.caller, run)
+        return partial(
+            db.run_request,
+            db.retry_during_outage,
+            operations.cancel_for_disconnect,
+            self.caller,
+            run,
+        )
 
 
-class Background(RunView):
+class CreateRun(RunView):
     @endpoint(body=shapes.RunCreate, returns=RunSerializer, headers=[_KEY])
-    def post(self, request: Request, body: Json, thread_id: UUID | None = None) -> HttpResponse:
+    def post(
+        self, request: Request, body: RunOptions, thread_id: UUID | None = None
+    ) -> HttpResponse:
         """Start a run and answer at once. With no thread in the path, the run is stateless."""
         run = self.admit(thread_id, body)
         return reply(represented(RunSerializer, run), headers=self.locations(run))
 
 
-class OfThread(Background):
+class RunList(CreateRun):
     @endpoint(query=shapes.RunListing, returns=RunSerializer(many=True))
     def get(self, request: Request, thread_id: UUID, query: Json) -> HttpResponse:
         """List a thread's runs, newest first."""
@@ -115,24 +127,28 @@ class OfThread(Background):
         return page(runs, query, lambda run: represented(RunSerializer, run, select))
 
 
-class Wait(RunView):
+class WaitForRun(RunView):
     @endpoint(body=shapes.RunCreate, headers=[_KEY])
-    def post(self, request: Request, body: Json, thread_id: UUID | None = None) -> HttpResponse:
+    def post(
+        self, request: Request, body: RunOptions, thread_id: UUID | None = None
+    ) -> HttpResponse:
         """Start a run and answer with its output, or with `__error__`."""
         run = self.admit(thread_id, body, waits=True)
-        return self.result(run, whole=False, cancel_on_disconnect=body["on_disconnect"] == "cancel")
+        return self.result(run, whole=False, cancel_on_disconnect=body.on_disconnect == "cancel")
 
 
-class Stream(RunView):
+class StreamRun(RunView):
     @endpoint(body=shapes.RunCreate, returns=_EVENTS, headers=[_KEY])
-    def post(self, request: Request, body: Json, thread_id: UUID | None = None) -> HttpResponse:
+    def post(
+        self, request: Request, body: RunOptions, thread_id: UUID | None = None
+    ) -> HttpResponse:
         """Start a run and stream its events."""
         run = self.admit(thread_id, body, waits=True)
         events = following.run_from_start(run)
-        return self.events(run, events, cancel_on_disconnect=body["on_disconnect"] == "cancel")
+        return self.events(run, events, cancel_on_disconnect=body.on_disconnect == "cancel")
 
 
-class Batch(ApiView):
+class CreateBatch(ApiView):
     @endpoint(request=shapes.BatchItem(many=True), returns=RunSerializer(many=True), headers=[_KEY])
     def post(self, request: Request) -> HttpResponse:
         """Start several runs: all of them or none."""
@@ -145,7 +161,7 @@ class Batch(ApiView):
         return reply([represented(RunSerializer, run) for run in runs])
 
 
-class One(ApiView):
+class RunDetail(ApiView):
     @endpoint(returns=RunSerializer)
     def get(self, request: Request, thread_id: UUID, run_id: UUID) -> HttpResponse:
         """Read a run."""
@@ -160,7 +176,7 @@ class One(ApiView):
         return no_content()
 
 
-class Join(RunView):
+class JoinRun(RunView):
     @endpoint(query=shapes.JoinOptions)
     def get(self, request: Request, thread_id: UUID, run_id: UUID, query: Json) -> HttpResponse:
         """Wait for a run's final values, or its `__error__`."""
@@ -189,7 +205,7 @@ class ThreadStream(ApiView):
         return LiveResponse(sse.frames(sse.of_thread_modes(events, modes)))
 
 
-class Cancel(RunView):
+class CancelRun(RunView):
     @endpoint(query=shapes.CancelOneOptions, returns={200: None, 202: None})
     def post(self, request: Request, thread_id: UUID, run_id: UUID, query: Json) -> HttpResponse:
         """Stop a pending or running run. With `wait`, the reply ends when the run has."""
@@ -201,7 +217,7 @@ class Cancel(RunView):
         )
 
 
-class CancelMany(ApiView):
+class CancelRuns(ApiView):
     @endpoint(body=shapes.BulkCancel, query=shapes.CancelOptions, returns=None)
     def post(self, request: Request, body: Json, query: Json) -> HttpResponse:
         """Stop runs by id, or all of the caller's that have a status."""

@@ -1,13 +1,13 @@
 """Redis messages that make workers react at once. Without them, they react within a second."""
 
 from collections.abc import Callable
-from typing import Any
 from uuid import UUID
 
 from celery import shared_task
 
-from agentserver.core import hints, redis
-from agentserver.core.events import writer
+from agentserver import redis
+from agentserver.background import hints
+from agentserver.events import writer
 
 QUEUE = "runs"
 
@@ -15,17 +15,7 @@ listeners: list[Callable[[bool], None]] = []
 """In a worker process, what to call with each hint."""
 
 
-def _as_it_arrives(task: Any, *_: Any, **__: Any) -> Callable[..., None]:
-    """A Celery strategy. Tracing the task through a pool would take far longer than the task."""
-
-    def handle(message: Any, *_: Any) -> None:
-        message.ack()
-        task.run(*message.payload[0])
-
-    return handle
-
-
-@shared_task(name="runs.work_is_waiting", queue=QUEUE, Strategy=staticmethod(_as_it_arrives))
+@shared_task(name="runs.work_is_waiting", queue=QUEUE)
 def work_is_waiting(passed_on: bool = False) -> None:
     for listener in listeners:
         listener(passed_on)

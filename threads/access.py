@@ -1,33 +1,33 @@
-"""The one gate to threads, and the thread lock."""
+"""Finding a thread that the caller is authorized for, and locking it."""
 
-from collections.abc import Sequence
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from functools import wraps
+from typing import ParamSpec, TypeVar
 from uuid import UUID
 
 from django.conf import settings
 from django.db.models import Q
 
-from agentserver.core import db
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json
-from agentserver.core.errors import NotFound
-from agentserver.core.rows import Columns
+from agentserver import db
+from agentserver.api.errors import Conflict, NotFound
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json
 from threads import values
 from threads.models import Thread
 
-_LIGHT = Columns(Thread, defer=["values", "interrupts"])
-_WHOLE = Columns(Thread)
-_BY_ID = "WHERE thread_id = %(id)s"
+P = ParamSpec("P")
+T = TypeVar("T")
 
-# A frozen process must not hold the lock for good, so PostgreSQL ends its session.
-_LOCK = f"""
-    SELECT {_LIGHT.sql}, clock_timestamp(),
-        set_config('idle_in_transaction_session_timeout', %(hold)s, true)
-    FROM threads_thread {_BY_ID} FOR NO KEY UPDATE
-"""
-_LOCK_EXTRAS = ("now", "hold_limit")
-_USER_CODE_SECONDS = 30
+_EXTERNAL_CHECKPOINTER_SECONDS = 30
+_MOST_TRIES = 50
+
+
+class ThreadChanged(Conflict):
+    default_detail = "Other requests keep changing the thread. Try again."
 
 
 def allowed(caller: Caller, action: str, thread_id: UUID, value: Json | None = None) -> Q:
@@ -41,55 +41,68 @@ def find(
     thread_id: UUID, among: Q | None = None, *, whole: bool = False, discarded: bool = False
 ) -> Thread:
     """`whole` loads the values too. `discarded` admits a finished stateless run's thread."""
-    parameters = {"id": thread_id}
-    if whole:
-        thread = _WHOLE.one(_BY_ID, parameters, pages=values.PAGES_SQL)
-    else:
-        thread = _LIGHT.one(_BY_ID, parameters)
+    found = Thread.with_discarded.filter(among or Q(), pk=thread_id)
+    thread = next(
+        iter(values.with_pages(found) if whole else found.defer("values", "interrupts")), None
+    )
     if thread is None or (thread.discarded and not discarded):
         raise not_found(thread_id)
-    return _if_among(thread, among)
+    return thread
 
 
 def readable(caller: Caller, thread_id: UUID, *, whole: bool = False) -> Thread:
     return find(thread_id, allowed(caller, "read", thread_id), whole=whole)
 
 
+def peek(thread_id: UUID) -> Thread | None:
+    """The thread if it exists, with no handler asked, for an operation under `retry_if_changed`."""
+    return Thread.with_discarded.defer("values").filter(pk=thread_id).first()
+
+
 def lock(thread_id: UUID, among: Q | None = None, *, brief: bool = False) -> Thread:
-    """Take the lock until the transaction ends. `brief` promises that no user code runs in it."""
-    if (thread := try_lock(thread_id, brief=brief)) is None or thread.discarded:
-        raise not_found(thread_id)
-    return _if_among(thread, among)
+    """Take the thread's lock until the transaction ends. `snapshots.save` stores any changes.
 
-
-def try_lock(thread_id: UUID, *, brief: bool = False, wait: bool = True) -> Thread | None:
-    found = db.execute(_LOCK if wait else f"{_LOCK} SKIP LOCKED", _lock_values(thread_id, brief))
-    return _locked(found[0]) if found else None
-
-
-def try_lock_with(
-    thread_id: UUID, second: str, parameters: Json
-) -> tuple[Thread | None, Sequence[Any]]:
-    """A brief lock, and in the same statement the row of a second query, or else nulls.
-
-    That query must refer to `thread.thread_id`, which makes it come second.
+    `brief` promises that the transaction calls no external checkpointer, so that a frozen process
+    loses the lock sooner.
     """
-    statement = f"SELECT * FROM ({_LOCK}) thread LEFT JOIN LATERAL ({second}) second ON true"
-    for row in db.execute(statement, {**parameters, **_lock_values(thread_id, brief=True)}):
-        width = len(_LIGHT) + len(_LOCK_EXTRAS)
-        return _locked(row[:width]), row[width:]
-    return None, ()
-
-
-def _lock_values(thread_id: UUID, brief: bool) -> Json:
-    hold = settings.LEASE_SECONDS + (0 if brief else _USER_CODE_SECONDS)
-    return {"id": thread_id, "hold": str(int(hold * 1000))}
-
-
-def _locked(row: Sequence[Any]) -> Thread:
-    thread = _LIGHT.instance(row, _LOCK_EXTRAS)
-    thread.now = max(thread.now, thread.updated_at + timedelta(microseconds=1))
+    if (thread := try_lock(thread_id, among, brief=brief)) is None or thread.discarded:
+        raise not_found(thread_id)
     return thread
+
+
+def try_lock(
+    thread_id: UUID, among: Q | None = None, *, brief: bool = False, wait: bool = True
+) -> Thread | None:
+    longest_hold = settings.LEASE_SECONDS + (0 if brief else _EXTERNAL_CHECKPOINTER_SECONDS)
+    for thread in (
+        Thread.with_discarded.filter(among or Q(), pk=thread_id)
+        # What is not loaded is not written back by `save`, unless it has been set.
+        .defer("values", "interrupts", "config", "run_config")
+        .annotate(clock=db.ClockTimestamp(), limit=db.IdleTransactionLimit(longest_hold))
+        .select_for_update(no_key=True, skip_locked=not wait)
+    ):
+        thread.now = max(thread.clock, thread.updated_at + timedelta(microseconds=1))
+        return thread
+    return None
+
+
+def retry_if_changed(operation: Callable[P, T]) -> Callable[P, T]:
+    """Start an operation again whenever it raises `ThreadChanged`.
+
+    User code never runs under the thread's lock. An operation that needs both reads the thread,
+    runs the user code, and only then locks the thread and checks that what it read still holds.
+    """
+
+    @wraps(operation)
+    def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
+        for tries in range(_MOST_TRIES):
+            with suppress(ThreadChanged):
+                return operation(*args, **kwargs)
+            db.release_connection()
+            time.sleep(random.uniform(0, min(0.005 * 2**tries, 0.5)))
+        raise ThreadChanged
+
+    return retrying
 
 
 def searchable(caller: Caller, filters: Json) -> tuple[Q, Json]:
@@ -100,9 +113,3 @@ def searchable(caller: Caller, filters: Json) -> tuple[Q, Json]:
 
 def not_found(thread_id: UUID) -> NotFound:
     return NotFound(f"Thread {thread_id} not found.")
-
-
-def _if_among(thread: Thread, among: Q | None) -> Thread:
-    if among and not Thread.with_discarded.filter(among, pk=thread.pk).exists():
-        raise not_found(thread.pk)
-    return thread

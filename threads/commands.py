@@ -5,8 +5,8 @@ from typing import Any
 from langgraph.types import Command, Send
 from rest_framework import serializers
 
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import Anything, Options
+from agentserver.api.serializers import Anything, Options
+from agentserver.encoding import Json
 
 
 class CommandShape(Options):

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from agentserver.core import project
+from agentserver import project
 
 LONGEST_TTL_MINUTES = 100 * 365 * 24 * 60
 

@@ -3,7 +3,7 @@
 import hashlib
 from uuid import UUID
 
-from agentserver.core.encoding import dumps
+from agentserver.encoding import dumps
 
 # Version 8 alone would shut out clients that make UUIDs of their own design.
 _MARK = bytes.fromhex("5e551011")

@@ -2,9 +2,9 @@
 
 from uuid import UUID
 
-from agentserver.core.encoding import Json
-from agentserver.core.events import writer
-from agentserver.core.events.closing import Closing
+from agentserver.encoding import Json
+from agentserver.events import writer
+from agentserver.events.closing import Closing
 from threads.models import Thread
 
 

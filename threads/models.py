@@ -6,9 +6,9 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
 
-from agentserver.core.encoding import Json
-from agentserver.core.events.entries import EventId
-from agentserver.core.fields import JsonField, JsonTextField
+from agentserver.db.fields import JsonField, JsonTextField
+from agentserver.encoding import Json
+from agentserver.events.entries import EventId
 
 
 class ThreadStatus(models.TextChoices):
@@ -102,6 +102,11 @@ class Thread(models.Model):
 
     def __str__(self) -> str:
         return str(self.thread_id)
+
+    @property
+    def version(self) -> tuple[datetime, uuid.UUID | None]:
+        """Differs after any change to the thread's state, metadata or queue."""
+        return self.updated_at, self.running_run_id
 
     @property
     def log_tail(self) -> EventId:

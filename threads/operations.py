@@ -6,14 +6,13 @@ from uuid import UUID, uuid4
 
 from django.db import transaction
 from django.db.models import Q
+from django.db.models.functions import Now
 from langgraph.types import StateUpdate
 
-from agentserver.core import db
-from agentserver.core.auth import UNRESTRICTED, Caller
-from agentserver.core.changes import Changes, atomic_changes
-from agentserver.core.encoding import Json, dumps
-from agentserver.core.errors import Conflict, Invalid, NotFound
-from agentserver.core.events import writer
+from agentserver.api.errors import Conflict, Invalid, NotFound
+from agentserver.auth.callers import UNRESTRICTED, Caller
+from agentserver.encoding import Json
+from agentserver.events import writer
 from threads import access, config, signals, snapshots, state
 from threads.checkpoints import api as checkpoints
 from threads.commands import to_command
@@ -21,18 +20,8 @@ from threads.derived import is_derived
 from threads.models import Thread, ThreadStatus, TtlStrategy, ValuePage
 from threads.snapshots import Summary
 
-_INSERT = """
-    INSERT INTO threads_thread (
-        thread_id, created_at, updated_at, state_updated_at, metadata, status, resting_status,
-        paged_lists, interrupts, config, unfinished_runs, log_epoch, log_number,
-        ttl_minutes, ttl_strategy, expires_at, discarded
-    ) VALUES (
-        %(id)s, now(), now(), now(), %(metadata)s::jsonb, 'idle', 'idle',
-        '{}', '{}', '{}', 0, 0, 0,
-        %(minutes)s::float8, %(strategy)s, now() + %(minutes)s::float8 * interval '1 minute', false
-    )
-    ON CONFLICT DO NOTHING RETURNING true
-"""
+# If a copy is cut short, the sweep removes its hidden thread after this long.
+_UNFINISHED_COPY_SECONDS = 3600
 
 
 def insert(
@@ -49,9 +38,18 @@ def insert(
             return False
         raise Invalid(f"thread_id: {thread_id} is of a form that is reserved for sessions.")
     minutes, strategy = _ttl(ttl)
-    row = {"id": thread_id, "metadata": dumps(metadata).decode()}
-    added = bool(db.execute(_INSERT, {**row, "minutes": minutes, "strategy": strategy}))
-    if added and chosen:
+    fields = {
+        **dict.fromkeys(("created_at", "updated_at", "state_updated_at"), Now()),
+        "metadata": metadata,
+        "ttl_minutes": minutes,
+        "ttl_strategy": strategy,
+        "expires_at": None if minutes is None else Now() + timedelta(minutes=minutes),
+    }
+    if not chosen:
+        Thread.objects.create(pk=thread_id, **fields)
+        return True
+    _, added = Thread.with_discarded.only("pk").get_or_create(fields, pk=thread_id)
+    if added:
         checkpoints.start_afresh(thread_id)
     return added
 
@@ -60,42 +58,57 @@ def create(caller: Caller, given: Json) -> Thread:
     thread_id = given.get("thread_id") or uuid4()
     value = {"metadata": {}, **given}
     allowed = access.allowed(caller, "create", thread_id, value)
-    with atomic_changes() as changes:
-        if not insert(
-            thread_id, value["metadata"] or {}, value.get("ttl"), chosen="thread_id" in given
-        ):
+    metadata, edit = value["metadata"] or {}, None
+    supersteps = [list(map(_edit, step["updates"])) for step in given.get("supersteps", [])]
+    if supersteps:
+        if access.peek(thread_id):
             return _existing(caller, thread_id, allowed, given["if_exists"])
-        if supersteps := [
-            list(map(_edit, step["updates"])) for step in given.get("supersteps", [])
-        ]:
-            state.apply(changes, access.lock(thread_id), caller.user, supersteps)
-            changes.flush()
-        return access.find(thread_id, whole=True)
+        edit = state.worked_out(Thread(pk=thread_id, metadata=metadata), caller.user, supersteps)
+    with transaction.atomic():
+        if insert(thread_id, metadata, value.get("ttl"), chosen="thread_id" in given):
+            if edit:
+                edit.store(access.lock(thread_id))
+            return access.find(thread_id, whole=True)
+    return _existing(caller, thread_id, allowed, given["if_exists"])
 
 
 def update(caller: Caller, thread_id: UUID, given: Json) -> None:
     value = {"metadata": {}, **given}
     allowed = access.allowed(caller, "update", thread_id, value)
-    with atomic_changes() as changes:
+    with transaction.atomic():
         thread = access.lock(thread_id, allowed, brief=True)
-        changes.update(thread, metadata={**thread.metadata, **(value["metadata"] or {})})
+        thread.metadata = {**thread.metadata, **(value["metadata"] or {})}
         if value.get("ttl"):
-            minutes, strategy = _ttl(value["ttl"])
-            changes.update(thread, ttl_minutes=minutes, ttl_strategy=strategy)
-        snapshots.touch(changes, thread)
+            thread.ttl_minutes, thread.ttl_strategy = _ttl(value["ttl"])
+        snapshots.save(thread)
 
 
 def copy(caller: Caller, source_id: UUID) -> Thread:
-    """The copy has the source's checkpoints and none of its runs."""
+    """Make a thread with the source's checkpoints and none of its runs."""
     copy_id, value = uuid4(), {"metadata": Json()}
     allowed = access.allowed(caller, "read", source_id)
     access.allowed(caller, "create", copy_id, value)
-    with atomic_changes() as changes:
+    # The copy stays hidden while its graph reads its state, which must happen under no lock.
+    with transaction.atomic():
         source = access.lock(source_id, allowed)
-        ttl = {"ttl": source.ttl_minutes, "strategy": source.ttl_strategy}
-        insert(copy_id, {**source.metadata, **(value.get("metadata") or {})}, ttl)
+        insert(copy_id, {**source.metadata, **(value.get("metadata") or {})})
         checkpoints.copy_thread(source_id, copy_id)
-        _copy_state(changes, source, access.lock(copy_id), caller)
+        hidden = access.lock(copy_id)
+        hidden.config, hidden.run_config = source.state_config, None
+        discard(hidden, _UNFINISHED_COPY_SECONDS)
+        snapshots.save(hidden)
+    summary = Summary.of(state.read(hidden, caller.user)) if hidden.config else None
+    with transaction.atomic():
+        if not (made := access.try_lock(copy_id)):
+            raise access.not_found(copy_id)
+        made.discarded, made.expires_at = False, None
+        ttl = {"ttl": source.ttl_minutes, "strategy": source.ttl_strategy}
+        made.ttl_minutes, made.ttl_strategy = _ttl(ttl)
+        if summary:
+            snapshots.record(made, summary, hidden.config)
+        if source.status == ThreadStatus.ERROR:
+            made.resting_status, made.error = ThreadStatus.ERROR, source.error
+        snapshots.save(made)
     return access.find(copy_id, whole=True)
 
 
@@ -120,20 +133,20 @@ def delete_locked(thread_ids: Sequence[UUID], caller: Caller = UNRESTRICTED) -> 
     transaction.on_commit(forget_events)
 
 
-@transaction.atomic
 def prune(caller: Caller, thread_ids: list[UUID], strategy: str) -> int:
     """All or nothing. Unknown ids are skipped; one that the caller may not touch is 404."""
     value = {"thread_ids": thread_ids, "strategy": strategy}
     allowed = caller.authorize("threads", "delete", value)
     named = Thread.objects.filter(pk__in=thread_ids).order_by("pk")
-    found = list(named.select_for_update(no_key=True).only("unfinished_runs"))
-    if allowed and named.filter(allowed).count() != len(set(thread_ids)):
-        raise NotFound("One or more of the threads were not found.")
-    if strategy == TtlStrategy.DELETE:
-        delete_locked([thread.pk for thread in found], caller)
-    else:
-        for thread in found:
-            keep_latest(thread)
+    with transaction.atomic():
+        found = list(named.select_for_update(no_key=True).only("unfinished_runs"))
+        if allowed and named.filter(allowed).count() != len(set(thread_ids)):
+            raise NotFound("One or more of the threads were not found.")
+        if strategy == TtlStrategy.DELETE:
+            delete_locked([thread.pk for thread in found], caller)
+        else:
+            for thread in found:
+                keep_latest(thread)
     return len(found)
 
 
@@ -145,9 +158,10 @@ def keep_latest(thread: Thread) -> None:
     checkpoints.keep_latest(thread.pk)
 
 
-def discard(changes: Changes, thread: Thread, keep_for_seconds: float) -> None:
-    expires_at = thread.now + timedelta(seconds=keep_for_seconds)
-    changes.update(thread, discarded=True, expires_at=expires_at, ttl_strategy=TtlStrategy.DELETE)
+def discard(thread: Thread, keep_for_seconds: float) -> None:
+    """Hide a locked thread, for the sweep to delete later."""
+    thread.discarded, thread.ttl_strategy = True, TtlStrategy.DELETE
+    thread.expires_at = thread.now + timedelta(seconds=keep_for_seconds)
 
 
 def _ttl(given: Json | None) -> tuple[float | None, str | None]:
@@ -172,14 +186,3 @@ def _existing(caller: Caller, thread_id: UUID, allowed: Q, if_exists: str) -> Th
 def _edit(given: Json) -> StateUpdate:
     written = to_command(given["command"]) if given.get("command") else given.get("values")
     return StateUpdate(written, given["as_node"])  # type: ignore[arg-type]
-
-
-def _copy_state(changes: Changes, source: Thread, target: Thread, caller: Caller) -> None:
-    if source.state_config:
-        target.config = source.state_config
-        snapshots.record(
-            changes, target, Summary.of(state.read(target, caller.user)), target.config
-        )
-    if source.status == ThreadStatus.ERROR:
-        changes.update(target, resting_status=ThreadStatus.ERROR, error=source.error)
-    snapshots.touch(changes, target)

@@ -3,9 +3,7 @@ from typing import Any
 from django.conf import settings
 from rest_framework import serializers
 
-from agentserver.core import runconfig
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import (
+from agentserver.api.serializers import (
     Anything,
     Entries,
     Id,
@@ -17,6 +15,8 @@ from agentserver.core.serializers import (
     Text,
     validated,
 )
+from agentserver.encoding import Json
+from agentserver.graphs import runconfig
 from threads import extraction, values
 from threads.commands import CommandShape
 from threads.config import LONGEST_TTL_MINUTES

@@ -7,8 +7,7 @@ from typing import Any
 
 from langgraph.types import PregelTask, StateSnapshot
 
-from agentserver.core.changes import Changes
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
 from threads import values
 from threads.models import Thread, ThreadStatus
 
@@ -42,28 +41,25 @@ class Summary:
         return cls(final, values.Encoded.of(final), checkpoint_id, {}, has_next=False)
 
 
-def record(changes: Changes, thread: Thread, summary: Summary, config: Json) -> None:
-    """Put a new state on the locked thread's row. `config` is that of whatever wrote it."""
+def record(thread: Thread, summary: Summary, config: Json) -> None:
+    """Set a new state on the locked thread. `config` is that of whatever wrote the state."""
     if summary.checkpoint_id:
-        values.store(changes, thread, summary.encoded)
+        values.store(thread, summary.encoded)
     waiting = summary.has_next or summary.interrupts
-    changes.update(
-        thread,
-        checkpoint_id=summary.checkpoint_id,
-        interrupts=summary.interrupts,
-        waiting_since=thread.now if summary.interrupts else None,
-        config=config,
-        resting_status=ThreadStatus.INTERRUPTED if waiting else ThreadStatus.IDLE,
-        state_updated_at=thread.now,
-    )
+    thread.checkpoint_id, thread.config = summary.checkpoint_id, config
+    thread.interrupts = summary.interrupts
+    thread.waiting_since = thread.now if summary.interrupts else None
+    thread.resting_status = ThreadStatus.INTERRUPTED if waiting else ThreadStatus.IDLE
+    thread.state_updated_at = thread.now
 
 
-def touch(changes: Changes, thread: Thread) -> None:
-    """Note activity on the locked thread, which restarts its time to live."""
-    status = ThreadStatus.BUSY if thread.unfinished_runs else thread.resting_status
-    changes.update(thread, updated_at=thread.now, status=status)
+def save(thread: Thread) -> None:
+    """Store the locked thread's changes. That is activity, which restarts its time to live."""
+    thread.updated_at = thread.now
+    thread.status = ThreadStatus.BUSY if thread.unfinished_runs else thread.resting_status
     if thread.ttl_minutes is not None and not thread.discarded:
-        changes.update(thread, expires_at=thread.now + timedelta(minutes=thread.ttl_minutes))
+        thread.expires_at = thread.now + timedelta(minutes=thread.ttl_minutes)
+    thread.save(force_update=True)
 
 
 def empty(thread_id: object) -> StateSnapshot:

@@ -2,28 +2,25 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot, StateUpdate
 
-from agentserver.core import bridge, compat, graphs, outside_nodes, runconfig
-from agentserver.core.auth import Caller, User
-from agentserver.core.changes import Changes, atomic_changes
-from agentserver.core.compat import AccessContext
-from agentserver.core.encoding import Json, dumps
-from agentserver.core.errors import (
-    DATABASE_FAULTS,
-    BadRequest,
-    Conflict,
-    NotFound,
-    blaming_the_graph,
-)
-from agentserver.core.events import writer
-from agentserver.core.events.entries import Entry
+from agentserver import db, graphs
+from agentserver.api.errors import BadRequest, Conflict, NotFound, blaming_the_graph
+from agentserver.auth.callers import Caller, User
+from agentserver.background import eventloop
+from agentserver.compat import AccessContext
+from agentserver.db import DATABASE_FAULTS
+from agentserver.encoding import Json, dumps
+from agentserver.events import writer
+from agentserver.events.entries import Entry
+from agentserver.graphs import Graph, runconfig
 from threads import access, clock, log, snapshots
+from threads.checkpoints import api as checkpoints
 from threads.models import Thread
 from threads.snapshots import Summary
 
@@ -31,7 +28,7 @@ from threads.snapshots import Summary
 def read(
     thread: Thread, user: User | None, checkpoint: Json | None = None, *, subgraphs: bool = False
 ) -> StateSnapshot:
-    return bridge.call(aread(thread, user, checkpoint, subgraphs=subgraphs))
+    return eventloop.call(aread(thread, user, checkpoint, subgraphs=subgraphs))
 
 
 async def aread(
@@ -55,16 +52,16 @@ async def fetch(
         return await snapshot_of(graph, _at(head, checkpoint), subgraphs=subgraphs)
 
 
-async def snapshot_of(graph: Any, config: Any, *, subgraphs: bool = False) -> StateSnapshot:
+async def snapshot_of(graph: Graph, config: Any, *, subgraphs: bool = False) -> StateSnapshot:
     """If a reducer refused a write, the stored checkpoint is shown without its unfinished step."""
     try:
-        return await graph.aget_state(config, subgraphs=subgraphs)
+        return await graph.state(config, subgraphs=subgraphs)
     except DATABASE_FAULTS:
         raise
     except Exception:
         if not (stored := await graph.checkpointer.aget_tuple(config)):
             raise
-    return await graph.aget_state(_at(config, stored.config["configurable"]), subgraphs=subgraphs)
+    return await graph.state(_at(config, stored.config["configurable"]), subgraphs=subgraphs)
 
 
 def private_keys(thread_id: UUID, config: Json, user: User | None) -> list[str]:
@@ -72,14 +69,14 @@ def private_keys(thread_id: UUID, config: Json, user: User | None) -> list[str]:
 
     async def ask() -> list[str]:
         async with _opened(thread_id, config, user, "threads.read") as (graph, _):
-            return graphs.private_keys(graph)
+            return graph.outline.private_keys
 
     with blaming_the_graph():
-        return bridge.call(ask())
+        return eventloop.call(ask())
 
 
 def history(thread: Thread, user: User | None, **options: Any) -> list[StateSnapshot]:
-    return bridge.call(ahistory(thread, user, **options))
+    return eventloop.call(ahistory(thread, user, **options))
 
 
 async def ahistory(
@@ -91,78 +88,94 @@ async def ahistory(
     before: str | None = None,
     metadata: Json | None = None,
 ) -> list[StateSnapshot]:
-    cursor: Any = {"configurable": {"checkpoint_id": before}} if before else None
-
     if not _has_graph(thread):
         return []
     with blaming_the_graph():
         async with _opened(thread.pk, _config(thread), user, "threads.read") as (graph, head):
-            found = graph.aget_state_history(
-                _at(head, checkpoint), filter=metadata, before=cursor, limit=limit
-            )
-            return [snapshot async for snapshot in found]
+            start = _at(head, checkpoint)
+            return await graph.history(start, limit=limit, before=before, metadata=metadata)
 
 
-def update(caller: Caller, thread_id: UUID, edit: StateUpdate, checkpoint: Json | None) -> Json:
+@dataclass(frozen=True)
+class Edit:
+    """A change of state that the graph has worked out, and that is not stored yet."""
+
+    writes: checkpoints.DraftSaver
+    address: Json
+    snapshot: StateSnapshot
+    config: Json
+
+    def store(self, thread: Thread) -> None:
+        """On the locked thread, whose row so commits together with the checkpoints."""
+        with blaming_the_graph():
+            self.writes.commit()
+        snapshots.record(thread, Summary.of(self.snapshot), self.config)
+        _announce(thread, self.snapshot)
+        snapshots.save(thread)
+
+
+def update(caller: Caller, thread_id: UUID, given: StateUpdate, checkpoint: Json | None) -> Json:
     """Write a checkpoint as if a node had, and give its address."""
     allowed = access.allowed(caller, "update", thread_id)
-    with atomic_changes() as changes:
-        thread = access.lock(thread_id, allowed)
-        if thread.unfinished_runs:
-            raise Conflict("The thread has an unfinished run. Wait for it or cancel it first.")
-        written = apply(changes, thread, caller.user, [[edit]], checkpoint)
+
+    @access.retry_if_changed
+    def attempt() -> Json:
+        seen = _if_at_rest(access.find(thread_id, allowed))
+        edit = worked_out(seen, caller.user, [[given]], checkpoint)
+        with transaction.atomic():
+            thread = _if_at_rest(access.lock(thread_id, allowed))
+            # Each attempt at a run, and each edit, begins an epoch.
+            if (thread.created_at, thread.log_epoch) != (seen.created_at, seen.log_epoch):
+                raise access.ThreadChanged
+            edit.store(thread)
+        return edit.address
+
+    address = attempt()
+    db.release_connection()
     writer.flush().result()  # So that the next run's events come after this edit's.
-    return written
+    return address
 
 
-def apply(
-    changes: Changes,
+def worked_out(
     thread: Thread,
     user: User | None,
     supersteps: list[list[StateUpdate]],
     checkpoint: Json | None = None,
-) -> Json:
-    """Edit a locked thread. The checkpoints commit together with the thread's row."""
+) -> Edit:
+    """Run the graph's reducers and edges for an edit. The thread need not be stored yet."""
     if not graphs.exists(thread.graph_id):
         raise BadRequest(
             "The thread has no graph to update its state with. "
             "Run it once, or set graph_id in its metadata."
         )
-    config = _config(thread)
+    config, writes = _config(thread), checkpoints.draft(fresh=thread.created_at is None)
 
-    async def edit() -> tuple[Any, StateSnapshot]:
+    async def edit() -> Edit:
         await clock.wait_until_after(thread.checkpoint_id)
-        async with _opened(thread.pk, config, user, "threads.update") as (graph, head):
+        async with _opened(thread.pk, config, user, "threads.update", writes) as (graph, head):
             start = _at(head, checkpoint)
             if (checkpoint or {}).get("checkpoint_id") and not await _exists(graph, start):
                 raise NotFound(f"Checkpoint {start['configurable']['checkpoint_id']} not found.")
-            start["configurable"][compat.RUNTIME] = _runtime_for_edges(graph, head["configurable"])
-            return await graph.abulk_update_state(start, supersteps), await graph.aget_state(head)
+            address = snapshots.address(await graph.update_state(start, supersteps))
+            return Edit(writes, address or {}, await graph.state(head), config)
 
     with blaming_the_graph():
-        written, snapshot = bridge.call(edit())
-    snapshots.record(changes, thread, Summary.of(snapshot), config)
-    snapshots.touch(changes, thread)
-    _announce(changes, thread, snapshot)
-    return snapshots.address(written) or {}
+        return eventloop.call(edit())
 
 
-def _runtime_for_edges(graph: Pregel, configurable: Json) -> Any:
-    """A runtime for the conditional edges that an edit runs, to which LangGraph gives none."""
-    try:
-        context = graphs.context_for(graph, runconfig.own_values(configurable))
-    except (TypeError, ValueError):
-        context = None  # Most edits need none, so one that does not fit must not stop them.
-    return outside_nodes.runtime(configurable, context)
+def _if_at_rest(thread: Thread) -> Thread:
+    if thread.unfinished_runs:
+        raise Conflict("The thread has an unfinished run. Wait for it or cancel it first.")
+    return thread
 
 
-def _announce(changes: Changes, thread: Thread, snapshot: StateSnapshot) -> None:
+def _announce(thread: Thread, snapshot: StateSnapshot) -> None:
     data = dumps({"thread_id": thread.pk, "state": snapshots.shown(snapshot)})
     entry = Entry(
         str(thread.pk), "", thread.log_tail, log.next_epoch(thread), [b"state_update", data]
     )
     closing = thread.log_closing
-    changes.update(thread, log_epoch=entry.epoch, log_number=1, log_closing=None)
+    thread.log_epoch, thread.log_number, thread.log_closing = entry.epoch, 1, None
 
     def publish() -> None:
         log.supply_closing(thread.pk, closing)
@@ -183,8 +196,8 @@ def _config(thread: Thread) -> Json:
 
 @asynccontextmanager
 async def _opened(
-    thread_id: UUID, stored: Json, user: User | None, purpose: AccessContext
-) -> AsyncIterator[tuple[Pregel, Any]]:
+    thread_id: UUID, stored: Json, user: User | None, purpose: AccessContext, saver: Any = None
+) -> AsyncIterator[tuple[Graph, Any]]:
     configurable = {
         **{
             k: v for k, v in stored["configurable"].items() if k not in runconfig.REMOTE_RESUME_KEYS
@@ -194,7 +207,9 @@ async def _opened(
         "checkpoint_ns": "",
     }
     config: Any = {"configurable": configurable, "tags": stored.get("tags", [])}
-    async with graphs.opened(configurable["graph_id"], config, purpose, user=user) as graph:
+    async with graphs.opened(
+        configurable["graph_id"], config, purpose, user=user, checkpointer=saver
+    ) as graph:
         yield graph, config
 
 
@@ -202,5 +217,5 @@ def _at(config: Any, checkpoint: Json | None) -> Any:
     return {"configurable": {**config["configurable"], **(checkpoint or {})}}
 
 
-async def _exists(graph: Any, config: Any) -> bool:
+async def _exists(graph: Graph, config: Any) -> bool:
     return await graph.checkpointer.aget_tuple(config) is not None

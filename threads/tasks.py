@@ -1,6 +1,6 @@
 import logging
 
-from agentserver.core.chores import chore
+from agentserver.background import periodic
 from threads import config, ttl
 
 logger = logging.getLogger(__name__)
@@ -9,13 +9,15 @@ DEFAULT_SWEEP_SECONDS = 10
 MOST_DISCARDED_IN_A_TURN = 10_000
 
 
-@chore(every=lambda: 60 * (config.ttl().sweep_interval_minutes or 0) or DEFAULT_SWEEP_SECONDS)
+@periodic.task(
+    every=lambda: 60 * (config.ttl().sweep_interval_minutes or 0) or DEFAULT_SWEEP_SECONDS
+)
 def sweep() -> None:
     if swept := ttl.sweep(config.ttl().sweep_limit):
         logger.info("Swept %d expired threads", swept)
 
 
-@chore(every=3)
+@periodic.task(every=3)
 def remove_discarded() -> None:
     """Each stateless run leaves one, so these wait for neither the interval nor the limit."""
     ttl.sweep(MOST_DISCARDED_IN_A_TURN, discarded=True)

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from agentserver.core.errors import DATABASE_FAULTS
+from agentserver.db import DATABASE_FAULTS
 from threads import operations
 from threads.models import Thread, TtlStrategy
 

@@ -8,30 +8,25 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
-from django.db.models import BooleanField, Q
-from django.db.models.expressions import RawSQL
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models.fields.json import DataContains
+from django.db.models.functions import Cast, Collate
 
-from agentserver.core import encryption
-from agentserver.core.changes import Changes
-from agentserver.core.encoding import Json, dumps
-from agentserver.core.errors import Invalid
+from agentserver.api.errors import Invalid
+from agentserver.db import encryption
+from agentserver.db.fields import JsonField
+from agentserver.encoding import Json, dumps
 from threads.models import Thread, ValuePage
 
 _PAGE_BYTES = 4096
 _LEAST_ITEMS = 4
 
-# For the statement that reads the thread's row, so that the two agree.
-PAGES_SQL = """(
-    SELECT string_agg(items, E'\\n' ORDER BY key COLLATE "C", number)
-    FROM threads_valuepage WHERE thread_id = threads_thread.thread_id
-)"""
+_OF_THREAD = ValuePage.objects.filter(thread=OuterRef("pk"))
+_PAGES = ArraySubquery(
+    _OF_THREAD.order_by(Collate("key", "C"), "number").values(text=Cast("items", TextField()))
+)
 FIELDS = ("values", "paged_lists")
-
-_HOLDS = "threads_thread.values::jsonb @> %s::jsonb"
-_PAGE_HOLDS = """EXISTS (
-    SELECT FROM threads_valuepage
-    WHERE thread_id = threads_thread.thread_id AND key = %s AND items::jsonb @> %s::jsonb
-)"""
 
 
 @dataclass
@@ -56,7 +51,8 @@ class Encoded:
         return cls(orjson.Fragment(dumps(rest)), pages)
 
 
-def store(changes: Changes, thread: Thread, encoded: Encoded) -> None:
+def store(thread: Thread, encoded: Encoded) -> None:
+    """Write the pages that are new, and set the rest on the locked thread."""
     outdated, added = set(thread.paged_lists), []
     for key, pages in encoded.pages.items():
         kept, digest = thread.paged_lists.get(key, (0, ""))
@@ -73,15 +69,20 @@ def store(changes: Changes, thread: Thread, encoded: Encoded) -> None:
     if added:
         ValuePage.objects.bulk_create(added, batch_size=1000)
     paged = {key: [len(pages), _digest(pages)] for key, pages in encoded.pages.items()}
-    changes.update(thread, values=encoded.rest, paged_lists=paged)
+    thread.values, thread.paged_lists = encoded.rest, paged
+
+
+def with_pages(threads: QuerySet[Thread]) -> QuerySet[Thread]:
+    """Load the pages in the statement that reads the rows, so that the two agree."""
+    return threads.annotate(pages=_PAGES)
 
 
 def whole(thread: Thread) -> Any:
-    """The values of a thread that was loaded with `PAGES_SQL` as its `pages`."""
+    """The values of a thread that was loaded `with_pages`."""
     if not thread.paged_lists:
         return thread.values
     items_field: Any = ValuePage._meta.get_field("items")
-    pages = iter(vars(thread)["pages"].split("\n"))
+    pages = iter(vars(thread)["pages"])
     values = dict(thread.values)
     for key, (count, _) in sorted(thread.paged_lists.items()):
         lists = [items_field.from_db_value(next(pages), None, None) for _ in range(count)]
@@ -96,20 +97,17 @@ def containing(wanted: Json) -> Q:
     found = Q()
     for key, value in wanted.items():
         if not (isinstance(value, list) and value):
-            found &= _condition(_HOLDS, _text({key: value}))
+            found &= _holds("values", {key: value})
             continue
         for item in value:
-            in_row = _condition(_HOLDS, _text({key: [item]}))
-            found &= in_row | _condition(_PAGE_HOLDS, key, _text([item]))
+            on_a_page = Exists(_OF_THREAD.filter(_holds("items", [item]), key=key))
+            found &= _holds("values", {key: [item]}) | on_a_page
     return found
 
 
-def _condition(sql: str, *parameters: str) -> Q:
-    return Q(RawSQL(sql, parameters, output_field=BooleanField()))
-
-
-def _text(value: Any) -> str:
-    return dumps(value).decode()
+def _holds(column: str, wanted: Any) -> Q:
+    """The column holds JSON as text, so it is parsed for the comparison."""
+    return Q(DataContains(Cast(column, JsonField()), Value(wanted, JsonField())))
 
 
 def _digest(pages: list[bytes]) -> str:

@@ -6,9 +6,10 @@ from django.http import HttpResponse
 from langgraph.types import StateUpdate
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, LaterResponse, endpoint, no_content, page_of, reply
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import represented
+from agentserver.api.responses import LaterResponse, no_content, page, reply, sorted_by
+from agentserver.api.serializers import represented
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import Json
 from threads import access, extraction, operations, search, snapshots, state
 from threads import serializers as shapes
 from threads.checkpoints import api as checkpoints
@@ -27,14 +28,14 @@ def _ttl(thread: Thread) -> Json | None:
     return {"strategy": strategy, "ttl_minutes": minutes, "expires_at": thread.expires_at}
 
 
-class Threads(ApiView):
+class CreateThread(ApiView):
     @endpoint(body=shapes.ThreadCreate, returns=ThreadSerializer)
     def post(self, request: Request, body: Json) -> HttpResponse:
         """Create a thread."""
         return _shown(operations.create(self.caller, body))
 
 
-class Search(ApiView):
+class SearchThreads(ApiView):
     @endpoint(body=shapes.ThreadSearch, returns=ThreadSerializer(many=True))
     def post(self, request: Request, body: Json) -> HttpResponse:
         """List the threads that match."""
@@ -48,25 +49,25 @@ class Search(ApiView):
                 shown["extracted"] = {k: extraction.followed(source, p) for k, p in paths.items()}
             return shown
 
-        found = search.page_and_one(self.caller, body, frozenset([*select, *roots]))
-        return page_of(found, body, show)
+        found = search.loading_only(search.matching(self.caller, body), {*select, *roots})
+        return page(sorted_by(found, body), body, show)
 
 
-class Count(ApiView):
+class CountThreads(ApiView):
     @endpoint(body=shapes.ThreadFilters, returns=int)
     def post(self, request: Request, body: Json) -> HttpResponse:
         """Count the threads that match."""
-        return reply(search.count(self.caller, body))
+        return reply(search.matching(self.caller, body).count())
 
 
-class Prune(ApiView):
+class PruneThreads(ApiView):
     @endpoint(body=shapes.Pruning)
     def post(self, request: Request, body: Json) -> HttpResponse:
         """Delete threads, or drop all but their latest state."""
         return reply({"pruned_count": operations.prune(self.caller, **body)})
 
 
-class One(ApiView):
+class ThreadDetail(ApiView):
     @endpoint(query=shapes.ThreadOptions, returns=ThreadSerializer)
     def get(self, request: Request, thread_id: UUID, query: Json) -> HttpResponse:
         """Read a thread."""
@@ -89,7 +90,7 @@ class One(ApiView):
         return no_content()
 
 
-class Copy(ApiView):
+class CopyThread(ApiView):
     @endpoint(returns=ThreadSerializer)
     def post(self, request: Request, thread_id: UUID) -> HttpResponse:
         """Make a new thread with the same history."""
@@ -107,7 +108,6 @@ class StateView(ApiView):
     def state(self, thread_id: UUID, checkpoint: Json | None, options: Json) -> HttpResponse:
         thread = access.readable(self.caller, thread_id)
 
-        # A graph factory may be slow, and must not hold a database thread meanwhile.
         async def answer() -> HttpResponse:
             user, subgraphs = self.caller.user, options["subgraphs"]
             snapshot = await state.aread(thread, user, checkpoint, subgraphs=subgraphs)

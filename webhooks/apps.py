@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 from django.apps import AppConfig
 
-from agentserver.core import lifespan
+from agentserver.background import lifespan
 from webhooks import config
 
 

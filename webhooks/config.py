@@ -9,8 +9,9 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field, IPvAnyNetwork
 
-from agentserver.core import env, project
-from agentserver.core.project import EmptyIsUnset, Section
+from agentserver import project
+from agentserver.project import env
+from agentserver.project.config import EmptyIsUnset, Section
 
 _TEMPLATE = re.compile(r"\$\{\{\s*(.*?)\s*\}\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

@@ -5,9 +5,10 @@ import logging
 import time
 from collections import Counter
 
-from agentserver.core import bridge, db
-from agentserver.core.errors import DATABASE_FAULTS
-from webhooks import config, ledger, sending
+from agentserver import db
+from agentserver.background import eventloop
+from agentserver.db import DATABASE_FAULTS
+from webhooks import config, deliveries, sending
 from webhooks.models import Delivery
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ class Dispatcher:
     def wake(self) -> None:
         """From any thread: start whatever is due."""
         if config.current().enabled:
-            bridge.loop().call_soon_threadsafe(self._look)
+            eventloop.get().call_soon_threadsafe(self._look)
 
     def _look(self) -> None:
         self._look_again = True
@@ -35,7 +36,7 @@ class Dispatcher:
         while self._look_again and len(self._in_flight) < MOST_IN_FLIGHT:
             self._look_again = False
             try:
-                claimed = await db.run(ledger.claim, Counter(self._in_flight.values()))
+                claimed = await db.run(deliveries.claim, Counter(self._in_flight.values()))
             except DATABASE_FAULTS as error:
                 logger.warning("Webhooks wait for the database: %s", error)
                 return
@@ -58,7 +59,9 @@ async def _deliver(delivery: Delivery) -> None:
             "Webhook attempt %d: %s: %s", delivery.attempt_count, delivery, outcome.error
         )
     try:
-        await db.run(db.patiently, ledger.record, delivery, outcome, time.monotonic() - began)
+        await db.run(
+            db.retry_during_outage, deliveries.record, delivery, outcome, time.monotonic() - began
+        )
     except DATABASE_FAULTS as error:
         logger.warning("%s will be sent again, as its result was not stored: %s", delivery, error)
 

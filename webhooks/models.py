@@ -4,7 +4,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from agentserver.core.fields import JsonTextField
+from agentserver.db.fields import JsonTextField
 
 
 class Delivery(models.Model):

@@ -9,9 +9,9 @@ from django.db import transaction
 from django.db.models import Case, F, When
 from django.db.models.functions import Now
 
-from agentserver.core import hints
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Conflict
+from agentserver.api.errors import Conflict
+from agentserver.background import hints
+from agentserver.encoding import Json
 from webhooks import config, tasks
 from webhooks.models import Delivery
 

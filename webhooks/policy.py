@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import httpx
 
-from agentserver.core.errors import Invalid
+from agentserver.api.errors import Invalid
 from webhooks import config
 from webhooks.config import UrlRules
 

@@ -14,8 +14,7 @@ from ipaddress import ip_address
 import httpx
 from django.utils import timezone
 
-from agentserver import __version__
-from agentserver.core import encoding
+from agentserver import __version__, encoding
 from webhooks import config, policy
 from webhooks.models import Delivery
 

@@ -1,14 +1,14 @@
-from agentserver.core.chores import chore
-from webhooks import ledger
+from agentserver.background import periodic
+from webhooks import deliveries
 from webhooks.dispatch import dispatcher
 
 
-@chore(every=1)
+@periodic.task(every=1)
 def deliver() -> None:
     """Also sent as a hint when a run ends; the regular turn finds retries and lost hints."""
     dispatcher.wake()
 
 
-@chore(every=300)
+@periodic.task(every=300)
 def purge() -> None:
-    ledger.purge()
+    deliveries.purge()

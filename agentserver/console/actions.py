@@ -11,8 +11,8 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 from rest_framework.exceptions import APIException
 
+from agentserver.api.errors import explained
 from agentserver.console import display, site
-from agentserver.core.errors import explained
 
 
 class Done(NamedTuple):

@@ -1,9 +1,41 @@
-"""Django imports this with the URLs. Each page registers itself."""
+"""What staff did, and the pages that span apps, which register themselves when imported."""
 
-from importlib import import_module
-from pkgutil import iter_modules
+from django import forms
+from django.contrib import admin
+from django.contrib.admin.models import LogEntry
+from django.db.models import QuerySet
 
-from agentserver.console import pages
+from agentserver.console import filters
+from agentserver.console.models import StaffAction
+from agentserver.console.pages import dashboard, inbox, interruptions, workers  # noqa: F401
+from agentserver.console.tables import TableAdmin
 
-for module in iter_modules(pages.__path__):
-    import_module(f"{pages.__name__}.{module.name}")
+
+class StaffActionFilters(filters.Period):
+    staff = forms.CharField()
+    run_id = forms.UUIDField()
+
+
+@admin.register(StaffAction)
+class StaffActionAdmin(TableAdmin):
+    lead = "What staff did here. Rows cannot be edited."
+    columns = ("at", "staff", "action", "subject", "run_id", "note")
+    order = "-at"
+    filters = StaffActionFilters
+
+    def show_at(self, row: StaffAction) -> str:
+        return self.link(row, f"{row.at:%Y-%m-%d %H:%M:%S}")
+
+
+@admin.register(LogEntry)
+class LogEntryAdmin(TableAdmin):
+    lead = "Changes made through forms: staff, groups and API keys."
+    columns = ("action_time", "user", "object_repr", "change")
+    labels = {"object_repr": "Subject"}
+    order = "-id"
+
+    def source(self) -> QuerySet:
+        return LogEntry.objects.select_related("user")
+
+    def show_change(self, entry: LogEntry) -> str:
+        return entry.get_change_message() or entry.get_action_flag_display()

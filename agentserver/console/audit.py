@@ -4,8 +4,8 @@ from uuid import UUID
 
 from django.http import HttpRequest
 
+from agentserver.auth.callers import Caller, User
 from agentserver.console.models import StaffAction
-from agentserver.core.auth import Caller, User
 
 
 def caller(request: HttpRequest, acting_for: User | None = None) -> Caller:

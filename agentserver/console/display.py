@@ -9,8 +9,8 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.http import urlencode
 
-from agentserver.core.encoding import plain, storable
-from agentserver.core.secrets import is_secret, without_login
+from agentserver.encoding import plain, storable
+from agentserver.graphs.secrets import is_secret, without_login
 from runs.models import Cause
 
 HIDDEN = "(hidden)"

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
-from agentserver.core.encoding import Json
-from agentserver.core.errors import TooLarge
+from agentserver.api.errors import TooLarge
+from agentserver.encoding import Json
 
 _MOST_NODES = 150
 _HEIGHT, _ROW, _GAP, _LANE, _MARGIN, _CHARACTER = 30, 62, 18, 14, 8, 7

@@ -63,3 +63,9 @@ class _AssistantSelect(forms.Select):
 
 def assistant() -> forms.UUIDField:
     return forms.UUIDField(label="Assistant", widget=_AssistantSelect)
+
+
+class Period(Filters):
+    since = time("From")
+    until = time("Until")
+    lookups = {"since": "at__gte", "until": "at__lt"}

@@ -4,17 +4,18 @@ from uuid import UUID
 
 from django.http import HttpRequest
 
+from agentserver.api.errors import Conflict, NotFound
+from agentserver.auth import callers
 from agentserver.console import audit
 from agentserver.console.models import StaffAction
-from agentserver.core import auth, backends, runconfig
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Conflict, NotFound
-from agentserver.core.serializers import validated
+from agentserver.encoding import Json
+from agentserver.graphs import runconfig
 from agentserver.protocols.a2a import tasks as a2a
 from agentserver.protocols.invocations import driver as invocations
+from agentserver.runtime import backends
 from runs import admission
 from runs.models import Run, RunStatus, Strategy
-from runs.serializers import RunCreate
+from runs.serializers import run_options
 from threads import access
 from threads.models import Thread
 
@@ -79,7 +80,7 @@ def _repeated(run: Run, thread: Thread) -> Json:
         return {}
     if _is_invocation(run):
         raise Conflict("This invocation's message must be sent again by its client.")
-    if not run.kwargs.get("input") and thread.runs.filter(created_at__gt=run.created_at).exists():
+    if not run.options.input and thread.runs.filter(created_at__gt=run.created_at).exists():
         raise Conflict("This run went on from a state that the thread has since left.")
     return {name: run.kwargs.get(name) for name in ("input", "command", "checkpoint")}
 
@@ -92,9 +93,9 @@ def _start(request: HttpRequest, model: Run, thread_id: UUID | None, given: Json
         **{name: model.kwargs.get(name) for name in _INHERITED},
         "assistant_id": str(model.assistant_id),
         "config": config,
-        "context": {**own, **model.kwargs.get("context", {})},
+        "context": {**own, **model.options.context},
         "metadata": model.metadata,
-        "stream_subgraphs": model.kwargs.get("subgraphs", False),
+        "stream_subgraphs": model.options.subgraphs,
         "multitask_strategy": Strategy.REJECT.value,
         **given,
     }
@@ -105,7 +106,7 @@ def _start(request: HttpRequest, model: Run, thread_id: UUID | None, given: Json
         base_url=model.private.get("base_url", ""),
     )
     caller = audit.caller(request, model.user)
-    return admission.admit(caller, thread_id, validated(RunCreate, options), origin)
+    return admission.admit(caller, thread_id, run_options(options), origin)
 
 
 def _is_invocation(run: Run) -> bool:
@@ -115,7 +116,7 @@ def _is_invocation(run: Run) -> bool:
 
 def _stand_in(thread: Thread) -> Run:
     """For a copied thread, or one whose runs were deleted."""
-    if auth.app_rules():
+    if callers.app_rules():
         raise Conflict("No run on this thread says which user to act as. Its owner must answer.")
     assistant = thread.config.get("configurable", {}).get("assistant_id") or thread.graph_id
     return Run(assistant_id=assistant or "", assistant_version=0, config=thread.config)

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.http import QueryDict
 
-from agentserver.core.encoding import storable
-from agentserver.core.errors import Invalid
-from agentserver.core.parsing import parsed_json
+from agentserver.api.errors import Invalid
+from agentserver.api.parsers import parsed_json
+from agentserver.encoding import storable
 
 
 def read(form: QueryDict, field: str) -> str:

@@ -7,7 +7,7 @@ from django.contrib.auth.management import create_permissions
 from django.contrib.auth.models import Group, Permission
 from django.db import connection
 
-from agentserver.core import nameclashes
+from agentserver.project import nameclashes
 
 AUDITOR, OPERATOR = "Auditor", "Operator"
 

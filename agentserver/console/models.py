@@ -1,7 +1,7 @@
 from django.db import models
 from django.db.models.functions import Now
 
-from agentserver.core.fields import JsonTextField
+from agentserver.db.fields import JsonTextField
 
 
 class StaffAction(models.Model):

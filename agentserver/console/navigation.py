@@ -7,7 +7,7 @@ from django.apps import apps as installed
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 
-from agentserver.core import nameclashes
+from agentserver.project import nameclashes
 
 # Each entry is a label, the name of a URL, and the permission that shows it.
 _SECTIONS = {

@@ -9,9 +9,9 @@ from django.http import QueryDict
 from pydantic import BaseModel, Field, ValidationError
 from rest_framework.exceptions import APIException
 
+from agentserver.api import parsers
 from agentserver.console import display
-from agentserver.core import parsing
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
 
 _DECISIONS = {"approve": "Approve", "edit": "Edit", "reject": "Reject", "respond": "Answer"}
 
@@ -36,7 +36,7 @@ class _Batch(BaseModel):
 
 def _parsed(text: str) -> Any:
     try:
-        return parsing.parsed_json(text.encode())
+        return parsers.parsed_json(text.encode())
     except APIException as error:
         raise forms.ValidationError(str(error.detail).removeprefix("body: ").capitalize()) from None
 

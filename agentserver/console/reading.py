@@ -10,9 +10,10 @@ from django.core.exceptions import ValidationError
 from django.db.models import Func, Model, QuerySet, TextField
 from django.http import HttpRequest
 
-from agentserver.core.encoding import storable
-from agentserver.core.encryption import Undecryptable, unseal_json
-from agentserver.core.errors import DATABASE_FAULTS, BadRequest
+from agentserver.api.errors import BadRequest
+from agentserver.db import DATABASE_FAULTS
+from agentserver.db.encryption import Undecryptable, unseal_json
+from agentserver.encoding import storable
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from django.contrib.admin.forms import AdminAuthenticationForm
 from django.core.cache import cache
 from django.core.exceptions import ValidationError
 
-from agentserver.core.throttle import counted
+from agentserver.api.throttle import counted
 
 WINDOW_SECONDS = 300
 MOST_FROM_ONE_ADDRESS = 10

@@ -12,8 +12,8 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from rest_framework.exceptions import APIException
 
+from agentserver.api.errors import explained
 from agentserver.console import navigation, signin
-from agentserver.core.errors import explained
 
 View = Callable[..., Any]
 

@@ -5,10 +5,10 @@ from typing import Any
 from langchain_core.messages import convert_to_messages
 from langgraph.types import StateSnapshot
 
+from agentserver.api.errors import NotFound
+from agentserver.auth.callers import Caller, User
 from agentserver.console import followups
-from agentserver.core.auth import Caller, User
-from agentserver.core.encoding import Json
-from agentserver.core.errors import NotFound
+from agentserver.encoding import Json
 from assistants import introspection
 from assistants.models import Assistant
 from runs.execution import toolcalls

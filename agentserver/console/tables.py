@@ -11,13 +11,13 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 from django.utils.text import capfirst
 
+from agentserver.api.errors import NotFound
 from agentserver.console import display, reading
 from agentserver.console.filters import Filters
+from agentserver.console.readonly import ReadOnlyAdmin
 from agentserver.console.site import render, require
-from agentserver.core.admin import ReadOnlyAdmin
-from agentserver.core.encoding import storable
-from agentserver.core.errors import NotFound
-from agentserver.core.fields import JsonTextField
+from agentserver.db.fields import JsonTextField
+from agentserver.encoding import storable
 
 
 @dataclass

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentserver.console import display
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
 
 MOST_MESSAGES = 100
 _MOST_PARTS = 50

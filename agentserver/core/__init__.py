@@ -1,1 +1,1 @@
-"""What every app stands on. Imports no app."""
+"""Names that released migrations depend on. Nothing else belongs here."""

@@ -7,14 +7,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentserver.core import addresses, devservices, http
-from agentserver.core.addresses import Address
-from agentserver.core.env import ConfigError
-from agentserver.core.project import read_project
 from agentserver.embedded.errors import EmbeddedError
 from agentserver.embedded.services import EmbeddedServices
 from agentserver.embedded.supervisor import Command, Reviver, say, stop_together
 from agentserver.embedded.watcher import Watcher
+from agentserver.project import addresses, devservices, http
+from agentserver.project.addresses import Address
+from agentserver.project.config import read_project
+from agentserver.project.env import ConfigError
 
 TICK_SECONDS = 0.1
 GRACE_PERIOD = "BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import watchfiles
 
-from agentserver.core.project import Project, local_path
 from agentserver.embedded.supervisor import say
+from agentserver.project.config import Project, local_path
 from agentserver.protocols.ui.sources import is_beside_an_entry
 
 SKIPPED_NAMES = {"__pycache__", "node_modules", "site-packages"}

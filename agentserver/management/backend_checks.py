@@ -10,8 +10,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from agentserver.core import backends
-from agentserver.core.env import ConfigError
+from agentserver.project.env import ConfigError
+from agentserver.runtime import backends
 from agentserver.store import backend as store_backend
 from threads.checkpoints import backend as checkpoint_backend
 from threads.checkpoints.external import CAPABILITIES, ExternalSaver, implements

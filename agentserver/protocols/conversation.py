@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from langgraph.pregel import Pregel
-
-from agentserver.core import graphs
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json
-from agentserver.core.errors import BadRequest
+from agentserver import graphs
+from agentserver.api.errors import BadRequest
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json
 from assistants import introspection
 from assistants.models import Assistant
 
@@ -26,7 +24,7 @@ def input_schema(caller: Caller, assistant: Assistant) -> Json | None:
         schema = introspection.schemas(caller, assistant)["input_schema"]
     except BadRequest:
         return None  # The factory failed. A run will say how.
-    if isinstance(graphs.load()[assistant.graph_id], Pregel):
+    if not graphs.load()[assistant.graph_id].is_factory:
         _of_fixed_graphs[assistant.graph_id] = schema
     return schema
 

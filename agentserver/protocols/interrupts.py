@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Invalid
+from agentserver.api.errors import Invalid
+from agentserver.encoding import Json
 from runs.models import UNFINISHED
 from threads.models import Thread
 
 
 def unanswered(thread: Thread) -> list[str]:
-    """An answer counts once its run is admitted. Hold the thread's lock to rely on the result."""
+    """The ids that no admitted run answers. They hold for as long as the thread is unchanged."""
     waiting = _ids(thread.interrupts)
     if not (waiting and thread.unfinished_runs):
         return waiting
     for run in thread.runs.filter(status__in=UNFINISHED).only("kwargs", "thread"):
-        resume: Any = (run.kwargs["command"] or {}).get("resume")
+        resume: Any = (run.options.command or {}).get("resume")
         if not _is_by_id(resume, thread.interrupts):
             return []  # That run takes a bare answer or new input, and either ends the wait.
         waiting = [interrupt_id for interrupt_id in waiting if interrupt_id not in resume]

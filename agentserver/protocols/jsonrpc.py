@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 from django.http import HttpResponse
 
-from agentserver.core.api import ApiView, LiveResponse, reply
-from agentserver.core.encoding import Json, dumps
-from agentserver.core.errors import Invalid, explained
-from agentserver.core.parsing import parsed_json
+from agentserver.api.errors import Invalid, explained
+from agentserver.api.parsers import parsed_json
+from agentserver.api.responses import LiveResponse, reply
+from agentserver.api.views import ApiView
+from agentserver.encoding import Json, dumps
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600

@@ -1,7 +1,6 @@
 from django.urls import path
 
 from agentserver.protocols.a2a import views as a2a
-from agentserver.protocols.events import sockets
 from agentserver.protocols.events import views as events
 from agentserver.protocols.mcp import views as mcp
 from agentserver.protocols.ui import views as ui
@@ -16,8 +15,4 @@ urlpatterns = [
     path(".well-known/agent-card.json", a2a.RootCard.as_view()),
     path("ui/<key>", ui.Component.as_view()),
     path("ui/<key>/<file>", ui.Asset.as_view()),
-]
-
-websocket_urlpatterns = [
-    path("threads/<thread_id>/stream/events", sockets.EventSocket.as_asgi()),
 ]

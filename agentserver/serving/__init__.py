@@ -1,1 +1,1 @@
-"""What turns the apps into processes: the HTTP front, Daphne and Celery."""
+"""What turns the apps into processes: the ASGI middleware, Daphne and Celery."""

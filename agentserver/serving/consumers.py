@@ -16,9 +16,9 @@ from django.http import HttpRequest
 from django.urls import set_script_prefix
 from starlette.types import Receive, Scope, Send
 
-from agentserver.core import db
-from agentserver.core.api import LaterResponse, LiveResponse
-from agentserver.core.errors import Invalid, NotFound, TooLarge, error_response
+from agentserver import db
+from agentserver.api.errors import Invalid, NotFound, TooLarge, error_response
+from agentserver.api.responses import LaterResponse, LiveResponse
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def too_large() -> TooLarge:
 
 
 def api_view(request: ASGIRequest) -> Any:
-    """Straight to the DRF view: no session, no CSRF, no thread of the request's own."""
+    """Straight to the DRF view: no session and no CSRF."""
     try:
         if b"%2f" in request.scope.get("raw_path", b"").lower():
             raise Invalid("path: An id cannot hold a slash.")
@@ -54,7 +54,7 @@ def _site_handler() -> BaseHandler:
 
 
 class ViewConsumer(AsyncHttpConsumer):
-    """Runs a view on the database pool. A live body is then sent with no thread held."""
+    """Runs a view on a request thread. A live body is then sent with no thread held."""
 
     body: list[bytes]
 
@@ -75,7 +75,8 @@ class ViewConsumer(AsyncHttpConsumer):
             if size > settings.MAX_BODY_BYTES:
                 await self.respond(error_response(too_large()))
                 return
-        response = await db.run(self.call_view)
+        nested = scope.get("nested", False)
+        response = await asyncio.wrap_future(db.submit_request(self.call_view, nested=nested))
         if isinstance(response, LaterResponse):
             response = await (self.if_wanted(response) if response.only_waits else response.made())
         if response is not None:
@@ -144,7 +145,7 @@ async def _pulled(response: Any) -> AsyncGenerator[bytes, None]:
     """A synchronous streaming response. Each piece may be made on a different connection."""
     pieces: Iterator[bytes] = iter(response)
     try:
-        while (piece := await db.run(lambda: next(pieces, None))) is not None:
+        while (piece := await db.run_request(lambda: next(pieces, None))) is not None:
             yield piece
     finally:
         for close in response._resource_closers:

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
 
-from agentserver.core import env, http
+from agentserver.project import env, http
 
 _EXPOSED = [
     *("x-pagination-total", "x-pagination-next", "content-location", "location"),

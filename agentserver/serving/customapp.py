@@ -12,10 +12,12 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentserver.core import http, outside_nodes, project, usercode
-from agentserver.core.auth import acting_for
-from agentserver.core.env import ConfigError
-from agentserver.serving import gate, routes
+from agentserver import project
+from agentserver.auth.callers import acting_for
+from agentserver.project import http, usercode
+from agentserver.project.env import ConfigError
+from agentserver.runtime import outside_nodes
+from agentserver.serving import authentication, routes
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ def around(app: Starlette, built_in: ASGIApp) -> ASGIApp:
     config = http.config()
 
     guarding = partial(
-        gate.guarding, unknown_paths=config.enable_custom_route_auth, custom=app.routes
+        authentication.guarding, unknown_paths=config.enable_custom_route_auth, custom=app.routes
     )
 
     def switch(app: ASGIApp) -> ASGIApp:

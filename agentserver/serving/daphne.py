@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -14,11 +15,11 @@ from django.conf import settings
 from starlette.types import ASGIApp
 from twisted.internet import defer
 
-from agentserver.core.env import ConfigError
-from agentserver.core.errors import BadRequest, error_response
+from agentserver.api.errors import BadRequest, error_response
+from agentserver.project.env import ConfigError
 from agentserver.serving import extensions
 from agentserver.serving.consumers import too_large
-from agentserver.serving.process import held, serving
+from agentserver.serving.process import exit_soon, held, serving
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ def serve(application: ASGIApp, host: str, port: int) -> None:
     with held(serving("api"), twisted_loop.run_until_complete):
         extensions.warn_if_exposed(host)
         server.run()
+    exit_soon(1 if server.failure else 0)
     if server.failure:
         raise ConfigError(server.failure)
 
@@ -57,29 +59,30 @@ def _server(application: ASGIApp, host: str, port: int) -> "_Server":
         [f"{endpoint}:backlog={_BACKLOG}"],
         request_buffer_size=2**18,
         server_name="agentserver",
+        signal_handlers=threading.current_thread() is threading.main_thread(),
         websocket_max_message_size=settings.MAX_BODY_BYTES,
         websocket_max_frame_size=settings.MAX_BODY_BYTES,
     )
 
 
-class _Valve:
-    """Twisted shuts it while the client's socket is full."""
+class _FlowControl:
+    """A Twisted producer that is paused while the client's socket is full."""
 
     def __init__(self) -> None:
-        self.open = asyncio.Event()
-        self.open.set()
+        self.writable = asyncio.Event()
+        self.writable.set()
 
     def pauseProducing(self) -> None:
-        self.open.clear()
+        self.writable.clear()
 
     def resumeProducing(self) -> None:
-        self.open.set()
+        self.writable.set()
 
     stopProducing = resumeProducing
 
 
 class _Request(WebRequest):
-    valve: _Valve | None = None
+    flow: _FlowControl | None = None
     received = 0
     refused = False
 
@@ -105,8 +108,8 @@ class _Request(WebRequest):
             super().requestReceived(*arguments)
 
     def connectionLost(self, reason: Any) -> None:
-        if self.valve:
-            self.valve.open.set()
+        if self.flow:
+            self.flow.writable.set()
         super().connectionLost(reason)
 
     def finish(self) -> None:
@@ -165,10 +168,10 @@ class _Server(Server):
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
         if message.get("more_body") and protocol.channel and not protocol.finished:
-            if not protocol.valve:
-                protocol.valve = _Valve()
-                protocol.registerProducer(protocol.valve, streaming=True)
-            await protocol.valve.open.wait()
+            if not protocol.flow:
+                protocol.flow = _FlowControl()
+                protocol.registerProducer(protocol.flow, streaming=True)
+            await protocol.flow.writable.wait()
         await super().handle_reply(protocol, message)
 
     def kill_all_applications(self) -> Any:
@@ -185,7 +188,7 @@ class _Server(Server):
         short = [
             task
             for task, protocol in running.items()
-            if isinstance(protocol, _Request) and not protocol.valve
+            if isinstance(protocol, _Request) and not protocol.flow
         ]
         if short:
             await asyncio.wait(short, timeout=_SHUTDOWN_SECONDS)

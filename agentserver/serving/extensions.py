@@ -5,10 +5,12 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from agentserver.core import auth, graphs, http
-from agentserver.core.lifespan import Role
+from agentserver import graphs
+from agentserver.auth import apikeys, authenticator, callers
+from agentserver.background.lifespan import Role
+from agentserver.project import http
 from agentserver.protocols.ui import builds as ui_builds
-from agentserver.serving import apikeys, authenticator, customapp, front, loopback, unsupported
+from agentserver.serving import customapp, loopback, middleware, unsupported
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +22,7 @@ def load(role: Role) -> None:
     graphs.load()
     authenticator.current()
     if role != "scheduler":
-        front.doors()
+        middleware.middleware_stack()
     if role == "api":
         ui_builds.current()
     if role == "api" and (app := customapp.load()):
@@ -30,7 +32,7 @@ def load(role: Role) -> None:
 @asynccontextmanager
 async def running(role: Role) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
-        if role == "api" and not auth.app_rules():
+        if role == "api" and not callers.app_rules():
             await stack.enter_async_context(apikeys.watching())
         if role != "scheduler" and (app := customapp.load()):
             await stack.enter_async_context(customapp.lifespan(app))
@@ -38,7 +40,7 @@ async def running(role: Role) -> AsyncIterator[None]:
 
 
 def warn_if_exposed(host: str) -> None:
-    if not (auth.app_rules() or apikeys.required or _is_loopback(host)):
+    if not (callers.app_rules() or apikeys.required or _is_loopback(host)):
         logger.warning(
             "NO AUTHENTICATION: anyone who can reach %s can run your graphs and read every "
             "thread. Run `agentserver apikey create NAME`, or set auth.path in the config.",

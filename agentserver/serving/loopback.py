@@ -8,10 +8,13 @@ from typing import Any, TypeVar
 import httpx
 from starlette.types import Message, Scope
 
-from agentserver.core import auth, bridge, compat, db, self_wait
-from agentserver.core.auth import UNRESTRICTED, Caller, acting_for
-from agentserver.core.lifespan import Role
-from agentserver.serving import front, gate
+from agentserver import compat
+from agentserver.auth import callers
+from agentserver.auth.callers import UNRESTRICTED, Caller, acting_for
+from agentserver.background import eventloop
+from agentserver.background.lifespan import Role
+from agentserver.runtime import self_wait
+from agentserver.serving import authentication, middleware
 
 T = TypeVar("T")
 
@@ -31,9 +34,9 @@ class Transport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         exchange = _Exchange(await request.aread())
-        scope = gate.identified(_scope(request), self._caller())
+        scope = authentication.identified(_scope(request), self._caller())
         try:
-            start = await _on_server_loop(exchange.begin(scope, db.current_loan.get()))
+            start = await _on_server_loop(exchange.begin(scope))
         except BaseException:
             exchange.hang_up()
             raise
@@ -44,7 +47,7 @@ class Transport(httpx.AsyncBaseTransport):
             return Caller.of(acting_for.get())
         except LookupError:
             # A graph that lost track of its user must not gain everyone's rights by that.
-            if self._role == "worker" and auth.app_rules():
+            if self._role == "worker" and callers.app_rules():
                 raise RuntimeError(
                     "get_client() cannot tell whose run this is. "
                     "Start the thread with contextvars.copy_context().run."
@@ -60,11 +63,10 @@ class _Exchange(httpx.AsyncByteStream):
         self._sent: asyncio.Queue[Message | BaseException] = asyncio.Queue(_MESSAGES_AHEAD)
         self._gone = asyncio.Event()
 
-    async def begin(self, scope: Scope, loan: db.Loan | None) -> Message:
+    async def begin(self, scope: Scope) -> Message:
         # A clean context, or the caller's run config would leak into graphs that the route opens.
         context = contextvars.Context()
         context.run(acting_for.set, None)
-        context.run(db.current_loan.set, loan)
         task = asyncio.create_task(self._serve(scope), context=context)
         _running.add(task)
         task.add_done_callback(_running.discard)
@@ -84,7 +86,7 @@ class _Exchange(httpx.AsyncByteStream):
         self.hang_up()
 
     def hang_up(self) -> None:
-        bridge.loop().call_soon_threadsafe(self._drop)
+        eventloop.get().call_soon_threadsafe(self._drop)
 
     def _drop(self) -> None:
         self._gone.set()
@@ -94,7 +96,7 @@ class _Exchange(httpx.AsyncByteStream):
     async def _serve(self, scope: Scope) -> None:
         ending: BaseException = httpx.RemoteProtocolError("The route ended before its response.")
         try:
-            await front.in_process(scope, self._receive, self._send)
+            await middleware.in_process(scope, self._receive, self._send)
         except Exception as error:
             ending = error
         await self._send(ending)
@@ -116,9 +118,9 @@ class _Exchange(httpx.AsyncByteStream):
 
 
 async def _on_server_loop(work: Coroutine[Any, Any, T]) -> T:
-    if asyncio.get_running_loop() is bridge.loop():
+    if asyncio.get_running_loop() is eventloop.get():
         return await work
-    return await asyncio.wrap_future(bridge.spawn(work))
+    return await asyncio.wrap_future(eventloop.spawn(work))
 
 
 def _scope(request: httpx.Request) -> Scope:
@@ -134,4 +136,5 @@ def _scope(request: httpx.Request) -> Scope:
         "query_string": request.url.query,
         "headers": [(name.lower(), value) for name, value in request.headers.raw],
         "client": ("127.0.0.1", 0),
+        "nested": True,
     }

@@ -9,11 +9,12 @@ from django.urls import path
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from agentserver import __version__
-from agentserver.core import compat, http, redis
-from agentserver.core.api import ApiView, endpoint, reply
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import Options
+from agentserver import __version__, compat, redis
+from agentserver.api.responses import reply
+from agentserver.api.serializers import Options
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import Json
+from agentserver.project import http
 from agentserver.serving import openapi
 from agentserver.serving.monitoring.exposition import Metrics
 

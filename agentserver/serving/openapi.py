@@ -8,11 +8,11 @@ from starlette.applications import Starlette
 from starlette.schemas import BaseSchemaGenerator
 from yaml import YAMLError
 
-from agentserver.core import auth
-from agentserver.core.encoding import Json
+from agentserver.auth import callers
+from agentserver.encoding import Json
 from agentserver.serving import customapp, routes
 
-_API_KEY = auth.AuthOpenApi(
+_API_KEY = callers.AuthOpenApi(
     securitySchemes={"ApiKey": {"type": "apiKey", "in": "header", "name": "x-api-key"}},
     security=[{}, {"ApiKey": []}],
 )
@@ -24,7 +24,7 @@ def document() -> Json:
     whole["paths"] = {p: item for p, item in whole["paths"].items() if not routes.is_disabled(p)}
     if app := customapp.load():
         _add(whole, app.openapi() if hasattr(app, "openapi") else {"paths": _starlette_paths(app)})
-    if security := auth.config().openapi if auth.config().path else _API_KEY:
+    if security := callers.config().openapi if callers.config().path else _API_KEY:
         _secure(whole, security)
     if settings.MOUNT_PREFIX:
         whole["servers"] = [{"url": settings.MOUNT_PREFIX}]
@@ -49,7 +49,7 @@ def _starlette_paths(app: Starlette) -> Json:
     return paths
 
 
-def _secure(whole: Json, security: auth.AuthOpenApi) -> None:
+def _secure(whole: Json, security: callers.AuthOpenApi) -> None:
     whole["components"].setdefault("securitySchemes", {}).update(security.securitySchemes)
     whole["security"] = security.security
     for path, methods in security.paths.items():

@@ -3,8 +3,17 @@
 import asyncio
 import gc
 import logging
+import os
+import sys
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +22,30 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.urls import get_resolver
 
-from agentserver.core import addresses, bridge, db, env, lifespan, project
-from agentserver.core.appconnections import ClosingExecutor
-from agentserver.core.env import ConfigError
-from agentserver.core.errors import DATABASE_FAULTS
-from agentserver.core.events import writer
-from agentserver.core.lifespan import Role
-from agentserver.core.models import Secret
+from agentserver import db, project
+from agentserver.auth.models import Secret
+from agentserver.background import eventloop, lifespan
+from agentserver.background.lifespan import Role
+from agentserver.db import DATABASE_FAULTS
+from agentserver.db.appconnections import ClosingExecutor
+from agentserver.events import writer
+from agentserver.project import addresses, env
+from agentserver.project.env import ConfigError
 from agentserver.serving import extensions
 from agentserver.serving.monitoring import reporting
 
 logger = logging.getLogger(__name__)
 
+_MOST_USER_THREADS = 1000
+_EXIT_SECONDS = 5
+
 
 @asynccontextmanager
 async def serving(role: Role) -> AsyncIterator[None]:
     """Check the project and the database, then hold the apps' resources open."""
-    bridge.adopt(asyncio.get_running_loop())
-    asyncio.get_running_loop().set_default_executor(ClosingExecutor(thread_name_prefix="app"))
+    eventloop.adopt(asyncio.get_running_loop())
+    # Sync handlers and factories run here, and a slow one must not make another wait.
+    asyncio.get_running_loop().set_default_executor(ClosingExecutor(_MOST_USER_THREADS, "user"))
     _check_configuration()
     # Off the loop, since modules that call asyncio.run() as they load are common.
     await asyncio.to_thread(extensions.load, role)
@@ -39,7 +54,7 @@ async def serving(role: Role) -> AsyncIterator[None]:
         if role == "api":
             get_resolver().check()
         gc.freeze()  # What is loaded by now stays, so the collector need not keep visiting it.
-        pulse = asyncio.create_task(_show_a_pulse())
+        pulse = asyncio.create_task(_touch_pulse_file())
         yield
         pulse.cancel()
     with suppress(TimeoutError):
@@ -77,7 +92,25 @@ def held(
         wait(leave())
 
 
-async def _show_a_pulse() -> None:
+def hold(*resources: AbstractAsyncContextManager[Any]) -> ExitStack:
+    """Enter resources on the process's loop for a Celery program, until the result is closed."""
+    with ExitStack() as stack:
+        try:
+            for resource in resources:
+                stack.enter_context(held(resource, lambda work: eventloop.spawn(work).result()))
+        except ConfigError as error:
+            sys.exit(f"agentserver: {error}")  # Celery would bury it in a traceback.
+        return stack.pop_all()
+
+
+def exit_soon(status: int) -> None:
+    """Bound the exit. Python waits for every thread, and a cancelled sync node may never return."""
+    deadline = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+    deadline.daemon = True
+    deadline.start()
+
+
+async def _touch_pulse_file() -> None:
     """For health checks of processes that have no port."""
     while path := env.text("AGENTSERVER_PULSE_FILE"):
         try:

@@ -2,16 +2,17 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from django.contrib.staticfiles import finders
-from django.urls import Resolver404, ResolverMatch, URLPattern, get_resolver
+from django.urls import Resolver404, ResolverMatch, get_resolver
 from starlette.types import Scope
 
-from agentserver.core import http
+from agentserver.project import http
+
+SOCKET_URLCONF = "agentserver.protocols.events.socket_urls"
 
 # What each `http.disable_*` removes. A path belongs to the first group that it matches.
 _GROUPS = {
@@ -55,10 +56,12 @@ def route_path(scope: Scope) -> str:
 
 
 def resolve(path: str, protocol: str = "http") -> ResolverMatch | None:
-    if not path.startswith("/"):
+    """The built-in route, by Django's URLconf. The admin's pages are not API routes."""
+    try:
+        match = get_resolver(None if protocol == "http" else SOCKET_URLCONF).resolve(path)
+    except Resolver404:
         return None
-    patterns, rest = _patterns(protocol), path[1:]
-    return next((pattern.resolve(rest) for regex, pattern in patterns if regex.match(rest)), None)
+    return None if match.app_name == "admin" else match
 
 
 def is_public(view: Any) -> bool:
@@ -86,27 +89,6 @@ def is_site_page(path: str) -> bool:
         return get_resolver().resolve(path).func.__name__ != "catch_all_view"
     except Resolver404:
         return False
-
-
-def socket_patterns() -> list[Any]:
-    # Late, like Django's own URL table: a worker may never need the views.
-    return import_module("agentserver.protocols.urls").websocket_urlpatterns
-
-
-@cache
-def _patterns(protocol: str) -> list[tuple[re.Pattern[str], URLPattern]]:
-    """One list, since Django's resolver raises an exception for each table that it passes."""
-    tables = get_resolver().url_patterns if protocol == "http" else socket_patterns()
-    return [(each.pattern.regex, each) for each in _flattened(tables)]
-
-
-def _flattened(table: list[Any]) -> Iterator[URLPattern]:
-    for entry in table:
-        if isinstance(entry, URLPattern):
-            yield entry
-        elif entry.app_name != "admin":
-            assert not str(entry.pattern), "The API's tables are included with no prefix"
-            yield from _flattened(entry.url_patterns)
 
 
 @cache

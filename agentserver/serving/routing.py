@@ -3,14 +3,14 @@
 from channels.routing import ProtocolTypeRouter
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentserver.core.env import ConfigError
-from agentserver.serving import front
+from agentserver.project.env import ConfigError
+from agentserver.serving import middleware
 from agentserver.serving.process import serving
 
 
 def asgi_application() -> ASGIApp:
     return ProtocolTypeRouter(
-        {"http": front.application, "websocket": front.application, "lifespan": _lifespan}
+        {"http": middleware.application, "websocket": middleware.application, "lifespan": _lifespan}
     )
 
 

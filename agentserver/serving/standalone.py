@@ -20,9 +20,9 @@ from langgraph.pregel import Pregel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentserver import startup
-from agentserver.core import addresses, env, nameclashes
 from agentserver.embedded import EmbeddedServices
 from agentserver.embedded.devserver import GRACE_PERIOD
+from agentserver.project import addresses, env, nameclashes
 from agentserver.protocols.invocations.hooks import Hooks
 
 logger = logging.getLogger(__name__)
@@ -46,10 +46,16 @@ async def running(hosted: Hooks, grace_seconds: float | None) -> AsyncIterator[A
         stack.enter_context(_configured(grace_seconds))
         await asyncio.to_thread(_prepare, stack)
 
-        from agentserver.serving import front, process, workers
+        from agentserver.serving import middleware, process, scheduler
+        from runs import wakeups
+        from runs.execution.worker import Worker
 
-        async with process.serving("api"), workers.in_this_process(settings.N_JOBS_PER_WORKER):
-            yield front.application
+        async with (
+            process.serving("api"),
+            scheduler.in_this_process(wakeups.QUEUE),
+            Worker(settings.N_JOBS_PER_WORKER).running(),
+        ):
+            yield middleware.application
 
 
 def install_reactor() -> None:

@@ -6,8 +6,10 @@ import os
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from agentserver.core import auth, env, project
-from agentserver.core.env import ConfigError
+from agentserver import project
+from agentserver.auth import callers
+from agentserver.project import env
+from agentserver.project.env import ConfigError
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ def _keys() -> Iterator[str]:
         for meant in get_close_matches(key.strip().lower(), ("auth", "encryption"), cutoff=0.8):
             raise ConfigError(f"{current.path}: {key!r} is not a key. Did you mean {meant!r}?")
         yield f"{current.path}: {key} is not supported and has no effect"
-    if auth.config().disable_studio_auth is False:
+    if callers.config().disable_studio_auth is False:
         yield (
             f"{current.path}: auth.disable_studio_auth: false is not supported: "
             "requests from Studio go through the app's handler like any other"

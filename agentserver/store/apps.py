@@ -1,6 +1,7 @@
 from django.apps import AppConfig
 
-from agentserver.core import backends, lifespan
+from agentserver.background import lifespan
+from agentserver.runtime import backends
 
 
 class StoreConfig(AppConfig):

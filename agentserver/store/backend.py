@@ -9,9 +9,11 @@ from copy import copy
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from agentserver.core import backends, db, project, usercode
-from agentserver.core.env import ConfigError
-from agentserver.core.lifespan import Role
+from agentserver import db, project
+from agentserver.background.lifespan import Role
+from agentserver.project import usercode
+from agentserver.project.env import ConfigError
+from agentserver.runtime import backends
 from agentserver.store import config, vectors
 from agentserver.store.embedding import Embedder
 from agentserver.store.postgres import PostgresStore
@@ -29,9 +31,9 @@ def for_requests() -> BaseStore:
     store = backends.store()
     if not isinstance(store, PostgresStore):
         return store
-    impatient = copy(store)
-    impatient.patient = False
-    return impatient
+    direct = copy(store)
+    direct.retries = False
+    return direct
 
 
 @asynccontextmanager
@@ -48,7 +50,7 @@ async def held(role: Role) -> AsyncIterator[None]:
 async def _check_index(store: BaseStore) -> None:
     if isinstance(store, PostgresStore) and (embedder := store.embedder):
         await asyncio.to_thread(lambda: embedder.model)
-        await db.run(db.patiently, vectors.prepare, embedder.dims)
+        await db.run(db.retry_during_outage, vectors.prepare, embedder.dims)
 
 
 def _warn_of_unused_keys() -> None:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agentserver.core import project
-from agentserver.core.project import EmptyIsUnset, Section
+from agentserver import project
+from agentserver.project.config import EmptyIsUnset, Section
 
 LONGEST_TTL_MINUTES = 1000 * 365 * 24 * 60
 

@@ -12,9 +12,11 @@ from uuid import UUID
 from langchain_core.embeddings import Embeddings
 from langgraph.store.base import ensure_embeddings, get_text_at_path
 
-from agentserver.core import bridge, project, usercode
-from agentserver.core.encoding import plain
-from agentserver.core.env import ConfigError
+from agentserver import project
+from agentserver.background import eventloop
+from agentserver.encoding import plain
+from agentserver.project import usercode
+from agentserver.project.env import ConfigError
 from agentserver.store import config
 from agentserver.store.errors import EmbeddingFailed
 
@@ -94,6 +96,6 @@ def _named(reference: str) -> Any:
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     # The main loop may be the very thread that waits in a synchronous store method.
-    loop = bridge.start_loop("embeddings")
+    loop = eventloop.start_loop("embeddings")
     loop.set_default_executor(ThreadPoolExecutor(64, "embeddings"))
     return loop

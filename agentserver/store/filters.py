@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import BooleanField, Q
 from django.db.models.expressions import RawSQL
 
-from agentserver.core.encoding import Json, dumps, plain
+from agentserver.encoding import Json, dumps, plain
 from agentserver.store.errors import InvalidOperation
 
 MOST_CONDITIONS = 200

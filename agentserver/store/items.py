@@ -1,15 +1,17 @@
 """Reads and writes of the item table. All of it runs on the database pool."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
 from itertools import takewhile
 from uuid import UUID
 
+from django.db import transaction
 from django.db.models import BooleanField, F
 from django.db.models.expressions import RawSQL
+from django.db.models.functions import Now
 from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, PutOp, SearchOp
 
-from agentserver.core import db
-from agentserver.core.encoding import Json, dumps, storable
+from agentserver.encoding import plain, storable
 from agentserver.store import filters
 from agentserver.store.errors import InvalidOperation
 from agentserver.store.models import StoreItem, StoreItems, item_id, path_of
@@ -17,34 +19,7 @@ from agentserver.store.models import StoreItem, StoreItems, item_id, path_of
 NEWEST_FIRST = ("-updated_at", "-id")
 SWEEP_BATCH = 1000
 
-# jsonb_to_recordset reads a JSON null, which a NaN becomes, as SQL's NULL.
-_UPSERT = """
-INSERT INTO store_item AS item
-    (id, namespace, path, key, value, embedded_fields, ttl, expires_at, created_at, updated_at)
-SELECT id, namespace, path, key, coalesce(value, 'null'), embedded_fields,
-    minutes * interval '1 minute',
-    statement_timestamp() + minutes * interval '1 minute',
-    statement_timestamp(), statement_timestamp()
-FROM jsonb_to_recordset(%(rows)s::jsonb) AS given (
-    id uuid, namespace text[], path text, key text, value jsonb,
-    embedded_fields text[], minutes float8
-)
-ORDER BY id
-ON CONFLICT (id) DO UPDATE SET
-    value = excluded.value, embedded_fields = excluded.embedded_fields,
-    ttl = excluded.ttl, expires_at = excluded.expires_at, updated_at = excluded.updated_at,
-    created_at = CASE WHEN item.expires_at <= statement_timestamp()
-        THEN excluded.created_at ELSE item.created_at END
-"""
-
-# Whoever holds an item's lock is renewing or removing it already.
-_REFRESH = """
-UPDATE store_item SET expires_at = statement_timestamp() + ttl
-WHERE id IN (
-    SELECT id FROM store_item WHERE id = ANY(%(ids)s) AND ttl IS NOT NULL
-    FOR NO KEY UPDATE SKIP LOCKED
-)
-"""
+_REPLACED = ("value", "embedded_fields", "ttl", "expires_at", "created_at", "updated_at")
 
 # A null label is a wildcard. A suffix is compared with the namespace's last labels.
 _LABELS_MATCH = """
@@ -52,14 +27,6 @@ cardinality(namespace) >= %s AND NOT EXISTS (
     SELECT FROM unnest(%s::text[]) WITH ORDINALITY AS wanted (label, place)
     WHERE label <> namespace[place + CASE WHEN %s THEN cardinality(namespace) - %s ELSE 0 END]
 )
-"""
-
-_SWEEP = """
-DELETE FROM store_item WHERE id = ANY(ARRAY(
-    SELECT id FROM store_item WHERE expires_at <= statement_timestamp()
-    ORDER BY expires_at LIMIT %(batch)s FOR UPDATE SKIP LOCKED
-))
-RETURNING 1
 """
 
 
@@ -77,15 +44,26 @@ def newest(op: SearchOp) -> list[StoreItem]:
 
 def refresh(rows: Iterable[StoreItem]) -> None:
     if ids := [row.pk for row in rows if row.ttl is not None]:
-        db.execute(_REFRESH, {"ids": ids})
+        # Whoever holds an item's lock is renewing or removing it already.
+        free = StoreItem.objects.filter(pk__in=ids).select_for_update(skip_locked=True, no_key=True)
+        with transaction.atomic():
+            renewing = StoreItem.objects.filter(pk__in=free.exclude(ttl=None).values("pk"))
+            renewing.update(expires_at=Now() + F("ttl"))
 
 
 def write(puts: Mapping[UUID, PutOp]) -> None:
     # In a batch, what is to be deleted is written first too: one order of locks, so no deadlock.
-    if rows := [_row(pk, op) for pk, op in puts.items() if op.value is not None or len(puts) > 1]:
-        db.execute(_UPSERT, {"rows": dumps(rows).decode()})
+    if written := sorted(pk for pk, op in puts.items() if op.value is not None or len(puts) > 1):
+        live = StoreItem.objects.live().filter(pk__in=written)
+        created = dict(live.values_list("pk", "created_at"))
+        StoreItem.objects.bulk_create(
+            [_row(pk, puts[pk], created.get(pk)) for pk in written],
+            update_conflicts=True,
+            unique_fields=["id"],
+            update_fields=_REPLACED,
+        )
     if deleted := [pk for pk, op in puts.items() if op.value is None]:
-        db.execute("DELETE FROM store_item WHERE id = ANY(%(ids)s)", {"ids": deleted})
+        StoreItem.objects.filter(pk__in=deleted).delete()
 
 
 def embedded_fields(op: PutOp) -> list[str] | None:
@@ -103,22 +81,30 @@ def namespaces(op: ListNamespacesOp) -> list[tuple[str, ...]]:
 
 def sweep() -> int:
     """Remove what has expired, a short transaction at a time."""
+    oldest = StoreItem.objects.expired().order_by("expires_at").select_for_update(skip_locked=True)
     total = 0
-    while removed := len(db.execute(_SWEEP, {"batch": SWEEP_BATCH})):
-        total += removed
-    return total
+    while True:
+        with transaction.atomic():
+            batch = list(oldest.values_list("pk", flat=True)[:SWEEP_BATCH])
+            total += StoreItem.objects.filter(pk__in=batch).delete()[0]
+        if not batch:
+            return total
 
 
-def _row(pk: UUID, op: PutOp) -> Json:
-    return {
-        "id": pk,
-        "namespace": op.namespace,
-        "path": path_of(op.namespace),
-        "key": op.key,
-        "value": op.value,
-        "embedded_fields": embedded_fields(op),
-        "minutes": op.ttl,
-    }
+def _row(pk: UUID, op: PutOp, created_at: datetime | None) -> StoreItem:
+    ttl = None if op.ttl is None else timedelta(minutes=op.ttl)
+    return StoreItem(
+        id=pk,
+        namespace=plain(op.namespace),
+        path=path_of(op.namespace),
+        key=storable(op.key),
+        value={} if op.value is None else op.value,
+        embedded_fields=plain(embedded_fields(op)),
+        ttl=ttl,
+        expires_at=None if ttl is None else Now() + ttl,
+        created_at=created_at or Now(),
+        updated_at=Now(),
+    )
 
 
 def _matched(rows: StoreItems, condition: MatchCondition) -> StoreItems:

@@ -8,8 +8,8 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from agentserver.core.encoding import dumps, storable
-from agentserver.core.fields import JsonField
+from agentserver.db.fields import JsonField
+from agentserver.encoding import dumps, storable
 
 # At four bytes a character, this still fits an index row.
 _INDEXED_CHARACTERS = 500

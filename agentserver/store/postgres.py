@@ -19,8 +19,8 @@ from langgraph.store.base import (
     SearchOp,
 )
 
-from agentserver.core import compat, db
-from agentserver.core.encoding import storable
+from agentserver import compat, db
+from agentserver.encoding import storable
 from agentserver.store import config, items, vectors
 from agentserver.store.embedding import Embedded, Embedder
 from agentserver.store.errors import InvalidOperation
@@ -28,20 +28,21 @@ from agentserver.store.models import StoreItem, item_id
 
 
 class PostgresStore(BaseStore):
-    """A `patient` store waits out a short database outage, as a running graph should."""
+    """The built-in store. With `retries` it waits out a short outage, as a graph should."""
 
     supports_ttl = True
 
     def __init__(
-        self, ttl: config.Ttl, embedder: Embedder | None = None, *, patient: bool = True
+        self, ttl: config.Ttl, embedder: Embedder | None = None, *, retries: bool = True
     ) -> None:
         self.ttl_config = {"default_ttl": ttl.default_ttl, "refresh_on_read": ttl.refresh_on_read}
         self.embedder = embedder
-        self.patient = patient
+        self.retries = retries
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         batch = _Batch(ops, self.embedder)
         if embedding := batch.start_embedding():
+            db.release_connection()
             batch.embedded = embedding.result()
         return db.call(self._perform, batch)
 
@@ -52,7 +53,7 @@ class PostgresStore(BaseStore):
         return await db.run(self._perform, batch)
 
     def _perform(self, batch: "_Batch") -> list[Result]:
-        return db.patiently(batch.perform) if self.patient else batch.perform()
+        return db.retry_during_outage(batch.perform) if self.retries else batch.perform()
 
 
 class _Batch:

@@ -4,7 +4,7 @@ from django.conf import settings
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from agentserver.core.serializers import Anything, Items, Object, Options, Paging, Text
+from agentserver.api.serializers import Anything, Items, Object, Options, Paging, Text
 from agentserver.store.config import LONGEST_TTL_MINUTES
 
 MOST_LABELS = 100

@@ -1,12 +1,12 @@
 import logging
 
-from agentserver.core.chores import chore
+from agentserver.background import periodic
 from agentserver.store import config, items
 
 logger = logging.getLogger(__name__)
 
 
-@chore(every=lambda: 60 * (config.current().ttl.sweep_interval_minutes or 5))
+@periodic.task(every=lambda: 60 * (config.current().ttl.sweep_interval_minutes or 5))
 def sweep() -> None:
     if not config.current().path and (removed := items.sweep()):
         logger.info("Removed %d expired store items", removed)

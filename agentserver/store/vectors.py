@@ -8,9 +8,9 @@ from django.db import DatabaseError, connection, transaction
 from django.db.models import BooleanField, F, FloatField
 from django.db.models.expressions import RawSQL
 
-from agentserver.core import db
-from agentserver.core.encoding import dumps
-from agentserver.core.env import ConfigError
+from agentserver import db
+from agentserver.encoding import dumps
+from agentserver.project.env import ConfigError
 from agentserver.store.embedding import Vector
 from agentserver.store.items import NEWEST_FIRST
 from agentserver.store.models import StoreItem, StoreItems

@@ -7,9 +7,10 @@ from langgraph.store.base import BaseStore, InvalidNamespaceError
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, LaterResponse, endpoint, no_content, reply
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Forbidden, Invalid
+from agentserver.api.errors import Forbidden, Invalid
+from agentserver.api.responses import LaterResponse, no_content, reply
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import Json
 from agentserver.store import backend, serializers
 from agentserver.store.errors import EmbeddingFailed, InvalidOperation
 

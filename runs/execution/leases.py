@@ -7,15 +7,17 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from django.conf import settings
+from django.db import connection
 
-from agentserver.core import db, redis
-from agentserver.core.errors import DATABASE_FAULTS
+from agentserver import db, redis
+from agentserver.db import DATABASE_FAULTS
 from runs import wakeups
 from runs.execution.attempt import Attempt
 from runs.models import Cause, WorkerProcess
 
 logger = logging.getLogger(__name__)
 
+# One statement, like the claim: a worker that froze inside a transaction would hold its leases.
 _RENEW = """
     WITH held AS (
         SELECT * FROM unnest(%(runs)s::uuid[], %(attempts)s::int[], %(renew)s::bool[])
@@ -45,7 +47,7 @@ _RENEW = """
 
 
 class LeaseKeeper:
-    """Has a thread and a database connection of its own."""
+    """Renews leases on a thread and a connection of its own, so that no graph can delay it."""
 
     def __init__(self, name: str, slots: int, attempts: Callable[[], list[Attempt]]) -> None:
         self.name, self.slots, self._attempts = name, slots, attempts
@@ -67,10 +69,10 @@ class LeaseKeeper:
         while not self._stopping:
             self._due.clear()
             try:
-                db.drop_dead_connection()
                 self._renew(self._attempts())
             except DATABASE_FAULTS as error:
                 logger.warning("Leases cannot be renewed: %s", error)
+                connection.close()
             except Exception:
                 logger.exception("Leases cannot be renewed")
             self._due.wait(min(1, settings.LEASE_SECONDS / 5))
@@ -84,7 +86,7 @@ class LeaseKeeper:
         held = {
             "runs": [attempt.run.pk for attempt in attempts],
             "attempts": [attempt.run.attempt for attempt in attempts],
-            "renew": [attempt.deserves_its_lease for attempt in attempts],
+            "renew": [attempt.keeps_lease for attempt in attempts],
         }
         about = {"name": self.name, "slots": self.slots, "lease": settings.LEASE_SECONDS}
         ((running, self.others_have_room),) = db.execute(_RENEW, {**held, **about})

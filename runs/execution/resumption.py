@@ -14,11 +14,12 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.types import Command, StateSnapshot
 
-from agentserver.core import db
-from agentserver.core.compat import CHECKPOINTER, COMMAND_TASK, RESUME_MAP, RESUMING, STRICT_RESUME
-from agentserver.core.encoding import Json
-from agentserver.core.runconfig import REMOTE_RESUME_KEYS, without
-from runs.execution.rehearsal import try_update
+from agentserver import db
+from agentserver.compat import COMMAND_TASK, RESUME_MAP, RESUMING, STRICT_RESUME
+from agentserver.encoding import Json
+from agentserver.graphs import Graph
+from agentserver.graphs.runconfig import REMOTE_RESUME_KEYS, without
+from runs.execution.updates import check_update
 from runs.models import Run, RunStatus
 from threads import clock
 from threads.checkpoints.api import LeaseLost
@@ -41,12 +42,12 @@ def at_head(config: Any) -> Any:
     return without(config, *_ADDRESS, *REMOTE_RESUME_KEYS)
 
 
-async def plan(run: Run, graph: Any, config: Any, given: Any) -> Start | None:
-    """None if an earlier attempt already brought the run to a breakpoint."""
+async def plan(run: Run, graph: Graph, config: Any, given: Any) -> Start | None:
+    """What this attempt sends, or None if an earlier one brought the run to a breakpoint."""
     saver, head = graph.checkpointer, at_head(config)
     newest = await _newest(saver, head, limit=1) if run.attempt > 1 or given is None else []
     if run.attempt > 1 and (stored := await saver.aget_tuple(head)):
-        snapshot = await graph.aget_state(head, subgraphs=True)
+        snapshot = await graph.state(head, subgraphs=True)
         if await _at_breakpoint(run, graph, snapshot):
             return None
         if _wrote(run, stored):
@@ -60,7 +61,7 @@ async def plan(run: Run, graph: Any, config: Any, given: Any) -> Start | None:
     if base is None or not isinstance(given, Command):
         return Start(given, config)
     if given.update and run.before_command is None:
-        await try_update(graph, base, given.update)
+        await check_update(graph, base, given.update)
     return await _commanded(run, saver, base, given, config)
 
 
@@ -120,7 +121,7 @@ async def _remainder(
 
 
 def _took_an_answer(run: Run, before: Json, since: list[CheckpointTuple]) -> bool:
-    if run.kwargs["durability"] == "exit" and any(_wrote(run, stored) for stored in since):
+    if run.options.durability == "exit" and any(_wrote(run, stored) for stored in since):
         return True  # A subgraph has moved on, and only where it got to was stored.
     return _all_answers(since) > before["answers"]
 
@@ -157,7 +158,7 @@ def _by_interrupt_id(command: Command, before: Any) -> Command:
 
 async def _note(run: Run, before: Json) -> None:
     ours = Run.objects.filter(pk=run.pk, attempt=run.attempt, status=RunStatus.RUNNING)
-    if not await db.run(db.patiently, ours.update, before_command=before):
+    if not await db.run(db.retry_during_outage, ours.update, before_command=before):
         raise LeaseLost(run.pk)
     run.before_command = before
 
@@ -182,43 +183,43 @@ async def _newest(saver: Any, config: Any, limit: int) -> list[CheckpointTuple]:
 
 
 async def _at_breakpoint(
-    run: Run, graph: Any, snapshot: StateSnapshot, *, root: bool = True
+    run: Run, graph: Graph, snapshot: StateSnapshot, *, root: bool = True
 ) -> bool:
-    """Continuing with no input would run straight through one."""
-    before = (root and run.kwargs["interrupt_before"]) or graph.interrupt_before_nodes
-    after = (root and run.kwargs["interrupt_after"]) or graph.interrupt_after_nodes
+    """Whether the run has stopped at a breakpoint, which going on would run straight through."""
+    before = (root and run.options.interrupt_before) or graph.outline.interrupt_before
+    after = (root and run.options.interrupt_after) or graph.outline.interrupt_after
     metadata = snapshot.metadata or {}
     if metadata.get("run_id") == str(run.pk) and metadata.get("source") == "loop":
         if _stops(before, snapshot.next):
             return True
         if after and _stops(after, await _just_ran(graph, snapshot)):
             return True
-    subgraphs = dict(graph.get_subgraphs())
+    subgraphs = graph.subgraphs()
     for task in snapshot.tasks:
         if isinstance(task.state, StateSnapshot) and task.name in snapshot.next:
-            inner = subgraphs[task.name].copy({"checkpointer": graph.checkpointer})
-            if task.state.next and await _at_breakpoint(run, inner, task.state, root=False):
+            inner = subgraphs.get(task.name)
+            if (
+                inner
+                and task.state.next
+                and await _at_breakpoint(run, inner, task.state, root=False)
+            ):
                 return True
     return False
 
 
-async def _just_ran(graph: Any, snapshot: StateSnapshot) -> list[str]:
+async def _just_ran(graph: Graph, snapshot: StateSnapshot) -> list[str]:
     """The nodes that ran since the stored checkpoint before this one."""
     seen_before = {}
     if parent := snapshot.parent_config:
-        previous = await graph.aget_state(_through(graph, parent))
+        previous = await graph.state(parent)
         if previous.metadata and previous.metadata["step"] + 1 == (snapshot.metadata or {})["step"]:
             return [task.name for task in previous.tasks]
         if stored := await graph.checkpointer.aget_tuple(parent):
             seen_before = stored.checkpoint["versions_seen"]
     # With durability "exit", the checkpoints in between were not stored.
-    seen = (await graph.checkpointer.aget_tuple(snapshot.config)).checkpoint["versions_seen"]
-    return [node for node in graph.nodes if seen.get(node, {}) != seen_before.get(node, {})]
-
-
-def _through(graph: Any, config: Any) -> Any:
-    # Naming the saver tells LangGraph that this graph owns the config's namespace.
-    return {"configurable": {**config["configurable"], CHECKPOINTER: graph.checkpointer}}
+    latest = await graph.checkpointer.aget_tuple(snapshot.config)
+    seen = latest.checkpoint["versions_seen"] if latest else {}
+    return [node for node in graph.outline.nodes if seen.get(node, {}) != seen_before.get(node, {})]
 
 
 def _stops(breakpoints: str | Sequence[str], nodes: Sequence[str]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
 
 Namespace = tuple[str, ...]
 

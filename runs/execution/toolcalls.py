@@ -4,9 +4,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage, convert_to_messages
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
-from langgraph.pregel import Pregel
 
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
+from agentserver.graphs import Graph
 from threads.state import snapshot_of
 
 _NEVER_FINISHED = "The turn was stopped before this tool call finished. It may or may not have run."
@@ -24,7 +24,7 @@ def unanswered(messages: list[Any]) -> list[Any]:
     return []
 
 
-async def closed(graph: Pregel, head: Any, checkpoint: Json | None, given: Any) -> Any:
+async def closed(graph: Graph, head: Any, checkpoint: Json | None, given: Any) -> Any:
     """The input with results put first, so that they are stored, and rolled back, along with it."""
     if not (isinstance(given, dict) and given.get("messages")):
         return given
@@ -35,11 +35,11 @@ async def closed(graph: Pregel, head: Any, checkpoint: Json | None, given: Any) 
         return given
     # New input discards the results of an unfinished step, which only the live view includes.
     address = live.config["configurable"]
-    stored = await graph.aget_state({"configurable": {**head["configurable"], **address}})
+    stored = await graph.state({"configurable": {**head["configurable"], **address}})
     new = given["messages"] if isinstance(given["messages"], list) else [given["messages"]]
     history = _messages(stored.values)
     turn, later = _split_after_last_calls(history)
-    if later and unanswered(turn) and _can_be_replaced(graph):
+    if later and unanswered(turn) and await _can_be_replaced(graph):
         mended = _with_results_in_place(add_messages(history, new))
         return {**given, "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *mended]}
     supplied = {each.get("tool_call_id") for each in new if isinstance(each, dict)}
@@ -69,13 +69,11 @@ def _with_results_in_place(messages: Any) -> list[Any]:
     return [*turn, *results, *(each for each in later if each not in results)]
 
 
-def _can_be_replaced(graph: Pregel) -> bool:
-    """Whether the graph's reducer, tried on a copy, empties the list as `add_messages` does."""
+async def _can_be_replaced(graph: Graph) -> bool:
+    """Whether the graph's reducer can empty the list, as `add_messages` does."""
+    before, update = [AIMessage("", id="trial")], [RemoveMessage(REMOVE_ALL_MESSAGES)]
     try:
-        channel: Any = graph.channels["messages"]
-        copy = channel.from_checkpoint([AIMessage("", id="trial")])
-        copy.update([[RemoveMessage(REMOVE_ALL_MESSAGES)]])
-        return copy.get() == []
+        return await graph.reduce("messages", before, update) == []
     except Exception:  # The reducer is the user's own code.
         return False
 

@@ -1,14 +1,14 @@
 """LangGraph's stream parts, as the events that clients know."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessageChunk, message_chunk_to_message
-from langgraph.channels import UntrackedValue
 from langgraph.constants import TAG_HIDDEN
-from langgraph.pregel import Pregel
 
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
+from agentserver.graphs import Graph, StreamOptions
 from runs.execution.subgraphs import SubgraphLifecycle
 from threads.snapshots import Summary, address
 
@@ -26,24 +26,32 @@ class Translator:
         self._last_checkpoint: Json | None = None
         self._root_run: str | None = None
 
-    def options(self) -> Json:
+    def asking(self, options: StreamOptions) -> StreamOptions:
+        """The options with what the graph must stream for this translator."""
         # The last checkpoint is the final state, which saves reading it back.
         native = {_NATIVE_MODE.get(mode, mode) for mode in self._modes} | {"checkpoints"}
-        subgraphs = self._subgraphs or self._lifecycle is not None
-        return {"stream_mode": sorted(native - {"events"}), "subgraphs": subgraphs}
+        return replace(
+            options,
+            format="callbacks" if "events" in native else "parts",
+            modes=sorted(native - {"events"}),
+            subgraphs=self._subgraphs or self._lifecycle is not None,
+        )
 
-    def final_state(self, graph: Pregel) -> Summary | None:
+    def final_state(self, graph: Graph) -> Summary | None:
         if (last := self._last_checkpoint) is None or last["next"]:
             return None
         values = last["values"]
-        if isinstance(values, dict):
-            untracked = {
-                key for key in values if isinstance(graph.channels.get(key), UntrackedValue)
-            }
+        if isinstance(values, dict) and (untracked := graph.outline.untracked_keys):
             values = {key: value for key, value in values.items() if key not in untracked}
         return Summary.at_end(values, last["config"]["configurable"]["checkpoint_id"])
 
-    def take(self, part: Any, /) -> None:
+    def take(self, item: Any) -> None:
+        if "events" in self._modes:
+            self._take_callback_event(item)
+        else:
+            self._take_part(item)
+
+    def _take_part(self, part: Any) -> None:
         namespace, (mode, payload) = part[0] if len(part) == 3 else (), part[-2:]
         if mode == "checkpoints" and not namespace:
             self._last_checkpoint = payload
@@ -57,10 +65,10 @@ class Translator:
         elif mode in self._modes:
             self._emit(mode + suffix, _public(mode, payload))
 
-    def take_callback_event(self, event: Any, /) -> None:
+    def _take_callback_event(self, event: Any) -> None:
         self._root_run = self._root_run or event["run_id"]
         if event["run_id"] == self._root_run and event["event"] == "on_chain_stream":
-            self.take(part := event["data"]["chunk"])
+            self._take_part(part := event["data"]["chunk"])
             if part[-2] == "checkpoints":
                 return
             event["data"]["chunk"] = (*part[:-1], _public(*part[-2:]))

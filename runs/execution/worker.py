@@ -5,19 +5,21 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from django.conf import settings
 
-from agentserver.core import bridge, db
-from agentserver.core.appconnections import ClosingExecutor
-from agentserver.core.errors import DATABASE_FAULTS
+from agentserver import db
+from agentserver.background import eventloop
+from agentserver.db import DATABASE_FAULTS
+from agentserver.db.appconnections import ClosingExecutor
 from runs import claiming, recovery, wakeups
 from runs.execution.attempt import Attempt
+from runs.execution.executor import execute
 from runs.execution.leases import LeaseKeeper
-from runs.models import Cause
+from runs.models import Cause, Run
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ class Worker:
     async def running(self) -> AsyncIterator[None]:
         self._warn_of_a_small_pool()
         asyncio.get_running_loop().set_default_executor(self._node_threads)
+        wakeups.listeners.append(self.take_hint)
         self._leases.start()
         claimer = asyncio.create_task(self._claim_until_stopped())
         recoverer = asyncio.create_task(self._recover_forever())
@@ -56,14 +59,18 @@ class Worker:
             await self._drain()
             await asyncio.to_thread(self._leases.stop)
 
+    def under_way(self) -> list[Run]:
+        return [attempt.run for attempt in list(self._held)]
+
     def take_hint(self, passed_on: bool) -> None:
+        """Look for runs. A worker that has no room passes the hint on, once."""
         has_room = self._claiming and len(self._tasks) < self.slots
         if not has_room and not passed_on and self._leases.others_have_room:
             wakeups.call_a_worker(passed_on=True)
         self._wake()
 
     def stop_claiming(self) -> None:
-        """From any thread. Runs under way stop at their next checkpoint."""
+        """Take no more runs, and stop those under way at their next checkpoint. Any thread may."""
         self._claiming = False
         self._leases.slots = 0
         for attempt in list(self._held):
@@ -71,18 +78,20 @@ class Worker:
         self._wake()
 
     def _wake(self) -> None:
-        bridge.loop().call_soon_threadsafe(self._woken.set)
+        eventloop.get().call_soon_threadsafe(self._woken.set)
 
     async def _claim_until_stopped(self) -> None:
         while self._claiming:
             self._woken.clear()
             free = min(self.slots - len(self._tasks), claiming.MOST_AT_ONCE)
-            claimed = (await _surviving(self._claim, free) or []) if free else []
+            claimed = (await _surviving(db.run(self._claim, free)) or []) if free else []
             for attempt in claimed:
                 self._tasks[attempt] = asyncio.create_task(self._occupy_a_slot(attempt))
             self._may_have_left_work = len(claimed) == free
             if self._may_have_left_work and len(self._tasks) < self.slots:
                 continue
+            if claimed and self._may_have_left_work and self._leases.others_have_room:
+                wakeups.call_a_worker(passed_on=True)  # One hint may stand for many runs.
             # Looking unasked covers delayed runs and lost hints.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_SECONDS):
@@ -96,7 +105,7 @@ class Worker:
 
     async def _recover_forever(self) -> None:
         while True:
-            if await _surviving(recovery.recover_lapsed):
+            if await _surviving(db.run_request(recovery.recover_lapsed)):
                 self._woken.set()
             await asyncio.sleep(_LOOK_SECONDS)
 
@@ -116,15 +125,17 @@ class Worker:
 
     async def _on_its_loop(self, attempt: Attempt) -> bool:
         if not settings.BG_JOB_ISOLATED_LOOPS:
-            return await attempt.make()
+            return await execute(attempt)
         loop = self._idle_loops.pop() if self._idle_loops else self._new_loop()
         try:
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(attempt.make(), loop))
+            return await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(execute(attempt), loop)
+            )
         finally:
             self._idle_loops.append(loop)
 
     def _new_loop(self) -> asyncio.AbstractEventLoop:
-        loop = bridge.start_loop("slot")
+        loop = eventloop.start_loop("slot")
         loop.set_default_executor(self._node_threads)
         return loop
 
@@ -150,11 +161,11 @@ class Worker:
             )
 
 
-async def _surviving(work: Any, *arguments: Any) -> Any:
+async def _surviving(work: Awaitable[Any]) -> Any:
     try:
-        return await db.run(work, *arguments)
+        return await work
     except DATABASE_FAULTS as error:
         logger.warning("The database is unavailable: %s", error)
     except Exception:
-        logger.exception("%s failed", work.__name__)
+        logger.exception("Looking for runs failed")
     return None

@@ -2,7 +2,7 @@ import uuid
 
 from django.db import models
 
-from agentserver.core.fields import JsonTextField
+from agentserver.db.fields import JsonTextField
 
 
 class Feedback(models.Model):

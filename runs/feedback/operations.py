@@ -4,8 +4,8 @@ from uuid import UUID
 
 from django.db import transaction
 
-from agentserver.core.encoding import Json
-from agentserver.core.errors import NotFound
+from agentserver.api.errors import NotFound
+from agentserver.encoding import Json
 from runs.feedback.models import Feedback
 from runs.feedback.tokens import Subject
 from runs.models import Run

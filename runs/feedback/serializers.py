@@ -4,8 +4,8 @@ from typing import Any
 from django.core.validators import RegexValidator
 from rest_framework import serializers
 
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import Anything, Items, Object, Options, Text
+from agentserver.api.serializers import Anything, Items, Object, Options, Text
+from agentserver.encoding import Json
 from runs.feedback.models import Feedback
 
 _MOST_KEYS = 20

@@ -9,7 +9,7 @@ from uuid import UUID
 from django.conf import settings
 from django.core import signing
 
-from agentserver.core.errors import Forbidden
+from agentserver.api.errors import Forbidden
 from runs.models import Run
 
 PATH = "feedback/tokens/"
@@ -30,7 +30,7 @@ def urls(run: Run) -> dict[str, str]:
     thread = run.thread_id.hex if run.discard_after_seconds is None else None
     return {
         key: f"{base}/{PATH}{signing.dumps([run.pk.hex, thread, key], salt=_SALT)}"
-        for key in run.kwargs["feedback_keys"]
+        for key in run.options.feedback_keys or ()
     }
 
 

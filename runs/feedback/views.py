@@ -3,10 +3,11 @@ from typing import Any
 from django.http import HttpResponse
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, endpoint, reply
-from agentserver.core.encoding import Json
-from agentserver.core.errors import TooLarge
-from agentserver.core.serializers import represented
+from agentserver.api.errors import TooLarge
+from agentserver.api.responses import reply
+from agentserver.api.serializers import represented
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import Json
 from runs.feedback import operations, tokens
 from runs.feedback.serializers import Opinion, OpinionWithMetadata, Receipt
 
@@ -20,7 +21,10 @@ class ByToken(ApiView):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         self.subject = tokens.subject_of(kwargs["token"])
-        if int(request.META["CONTENT_LENGTH"]) + len(request.META["QUERY_STRING"]) > _MOST_BYTES:
+        if (
+            int(request.META.get("CONTENT_LENGTH") or 0) + len(request.META["QUERY_STRING"])
+            > _MOST_BYTES
+        ):
             raise TooLarge(f"Feedback is limited to {_MOST_BYTES} bytes.")
 
     @endpoint(body=OpinionWithMetadata, returns=Receipt)

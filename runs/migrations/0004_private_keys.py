@@ -1,6 +1,6 @@
 from django.db import migrations
 
-import agentserver.core.fields
+import agentserver.db.fields
 
 
 class Migration(migrations.Migration):
@@ -10,6 +10,6 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="run",
             name="private_keys",
-            field=agentserver.core.fields.JsonField(null=True),
+            field=agentserver.db.fields.JsonField(null=True),
         )
     ]

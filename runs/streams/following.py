@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from agentserver.core import db, redis
-from agentserver.core.encoding import dumps
-from agentserver.core.errors import NotFound
-from agentserver.core.events import reader
-from agentserver.core.events.closing import Closing
-from agentserver.core.events.entries import BEGINNING, UNKNOWN_NUMBER, Entry, Event, EventId
-from agentserver.core.events.reader import EXPIRED, UNKNOWN_ID, Cursor
+from agentserver import db, redis
+from agentserver.api.errors import NotFound
+from agentserver.encoding import dumps
+from agentserver.events import reader
+from agentserver.events.closing import Closing
+from agentserver.events.entries import BEGINNING, UNKNOWN_NUMBER, Entry, Event, EventId
+from agentserver.events.reader import EXPIRED, UNKNOWN_ID, Cursor
 from runs import lifecycle
 from runs.models import Run
 from runs.streams import results
@@ -29,7 +29,7 @@ def run_from_start(run: Run) -> Batches:
 
 
 def run_resumed(run: Run, last_event_id: str | None) -> Batches:
-    """Call on a database thread, since "now" is fixed before the response begins."""
+    """Call on a request thread, since "now" is fixed before the response begins."""
     if last_event_id in _FROM_THE_START:
         return run_from_start(run)
     thread = access.find(run.thread_id, discarded=True)
@@ -46,7 +46,7 @@ def run_resumed(run: Run, last_event_id: str | None) -> Batches:
 
 
 def thread_resumed(thread: Thread, last_event_id: str | None) -> Batches:
-    """Call on a database thread, since "now" is fixed before the response begins."""
+    """Call on a request thread, since "now" is fixed before the response begins."""
     if last_event_id in _FROM_THE_START:
         # Not from zero: an earlier thread with this id may have left events behind.
         return _thread_events(thread, EventId(int(thread.created_at.timestamp() * 1000) - 1, 0))
@@ -104,12 +104,12 @@ class _RunFollower(_Follower):
     async def batches(self) -> Batches:
         async with watching(self.thread_id, self._run_id, since=self._since) as watch:
             if self._was_over:
-                watch.wake(doubt=True)
+                watch.wake(recheck=True)
             while not self._ended:
-                doubt = await watch.woken()
+                recheck = await watch.woken()
                 async for batch in self._logged(watch):
                     yield batch
-                if self._ended or not doubt:
+                if self._ended or not recheck:
                     continue
                 run = await results.look_up(watch, results.progress, self._run_id)
                 if run is None or (run is not results.NO_ANSWER and run.finished):
@@ -160,7 +160,7 @@ class _ThreadFollower(_Follower):
         async with watching(self.thread_id) as watch:
             watch.last_change = self._updated_at
             if self._behind:
-                watch.wake(doubt=True)
+                watch.wake(recheck=True)
             while True:
                 thread = results.NO_ANSWER
                 if await watch.woken():
@@ -179,7 +179,7 @@ class _ThreadFollower(_Follower):
         if entries[-1].last.epoch <= self._own_epoch:
             return True
         self._own_epoch = entries[-1].last.epoch
-        return await db.run(db.patiently, self._thread, discarded=True) is not None
+        return await db.run(db.retry_during_outage, self._thread, discarded=True) is not None
 
     def _thread(self, discarded: bool = False) -> Thread | None:
         try:

@@ -10,28 +10,27 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from functools import cache
 from typing import Any
 
-from agentserver.core import db, redis
-from agentserver.core.errors import DATABASE_FAULTS
-from agentserver.core.events.entries import notice, stream_key
+from agentserver import db, redis
+from agentserver.db import DATABASE_FAULTS
+from agentserver.events.entries import notice, stream_key
 from runs.models import Admitted
+from threads.models import Thread
 
 logger = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 2
 _CHECK_SECONDS_WITHOUT_REDIS = 0.25
 _SILENCE_SECONDS = 10
-_LAST_CHANGES = (
-    "SELECT thread_id::text, updated_at FROM threads_thread WHERE thread_id = ANY(%(ids)s::uuid[])"
-)
 
 
 class Watch:
     """One stream's interest in a thread, or in one of its runs."""
 
-    __slots__ = ("_doubt", "_notices", "_woken", "last_change", "thread_id")
+    __slots__ = ("_recheck", "_notices", "_woken", "last_change", "thread_id")
 
     def __init__(self, thread_id: str, run_id: str | None, end_only: bool) -> None:
         self.thread_id = thread_id
@@ -39,24 +38,24 @@ class Watch:
         endings = (True,) if end_only else (True, False)
         self._notices = run_id and {notice(run_id, ends) for ends in endings}
         self._woken = asyncio.Event()
-        self._doubt = False
+        self._recheck = False
 
     def hear(self, message: bytes) -> None:
         if message == notice("", ends=True):
-            self.wake(doubt=True)  # The thread was deleted.
+            self.wake(recheck=True)  # The thread was deleted.
         elif not self._notices or message in self._notices:
-            self.wake(doubt=bool(self._notices) and message.endswith(b"!"))
+            self.wake(recheck=bool(self._notices) and message.endswith(b"!"))
 
-    def wake(self, *, doubt: bool = False) -> None:
-        self._doubt |= doubt
+    def wake(self, *, recheck: bool = False) -> None:
+        self._recheck |= recheck
         self._woken.set()
 
     async def woken(self) -> bool:
         """Wait, then tell whether PostgreSQL may know something that the log does not."""
         await self._woken.wait()
         self._woken.clear()
-        doubt, self._doubt = self._doubt, False
-        return doubt
+        recheck, self._recheck = self._recheck, False
+        return recheck
 
 
 class _Hub:
@@ -146,12 +145,16 @@ class _Hub:
 
     async def _wake_where_changed(self) -> None:
         if watches := [watch for each in self.watches.values() for watch in each]:
-            ids = "{" + ",".join({watch.thread_id for watch in watches}) + "}"
-            changes = dict(await db.run(db.execute, _LAST_CHANGES, {"ids": ids}))
+            changes = await db.run(_last_changes, {watch.thread_id for watch in watches})
             for watch in watches:
                 if (change := changes.get(watch.thread_id)) != watch.last_change:
                     watch.last_change = change
-                    watch.wake(doubt=True)
+                    watch.wake(recheck=True)
+
+
+def _last_changes(thread_ids: set[str]) -> dict[str, datetime]:
+    found = Thread.with_discarded.filter(pk__in=thread_ids).values_list("pk", "updated_at")
+    return {str(thread_id): updated_at for thread_id, updated_at in found}
 
 
 @cache

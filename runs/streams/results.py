@@ -3,15 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 from uuid import UUID
 
-from agentserver.core import db
-from agentserver.core.auth import User
-from agentserver.core.encoding import Json, dumps
-from agentserver.core.errors import DATABASE_FAULTS, BadRequest, NotFound
-from agentserver.core.rows import Columns
+from agentserver import db
+from agentserver.api.errors import BadRequest, NotFound
+from agentserver.auth.callers import User
+from agentserver.db import DATABASE_FAULTS
+from agentserver.encoding import Json, dumps
 from runs import lifecycle, recovery
 from runs.models import Admitted, Run
 from runs.streams.hub import Watch, watching
@@ -20,72 +19,52 @@ from threads.models import Thread
 
 NO_ANSWER: Any = object()
 
-_PROGRESS = Columns(
-    Run, only=["thread", "status", "error", "checkpoint_id", "private_keys", "log_closing"]
-)
-_ENDED_ON = Columns(Thread, only=["checkpoint_id", "interrupts", *values.FIELDS])
-_PROGRESS_AND_VALUES = f"""
-    SELECT {_PROGRESS.sql}, ended.* FROM runs_run LEFT JOIN LATERAL (
-        SELECT {_ENDED_ON.sql}, {values.PAGES_SQL} FROM threads_thread
-        WHERE thread_id = runs_run.thread_id AND runs_run.status NOT IN ('pending', 'running')
-        OFFSET 0
-    ) ended ON true WHERE run_id = %(id)s
-"""
-
 
 def progress(run_id: object) -> Run | None:
-    return _PROGRESS.one("WHERE run_id = %(id)s", {"id": str(run_id)})
+    light = Run.objects.only(
+        "thread", "status", "error", "checkpoint_id", "private_keys", "log_closing"
+    )
+    return next(iter(light.filter(pk=str(run_id))), None)
 
 
 async def look_up(watch: Watch, read: Callable[..., Any], *arguments: Any) -> Any:
     """While the database is away this gives `NO_ANSWER`, and the watch wakes again shortly."""
     try:
-        return await db.run(read, *arguments)
+        return await db.run_request(read, *arguments)
     except DATABASE_FAULTS:
-        asyncio.get_running_loop().call_later(1, lambda: watch.wake(doubt=True))
+        asyncio.get_running_loop().call_later(1, lambda: watch.wake(recheck=True))
         return NO_ANSWER
 
 
 async def when_over(
-    thread_id: UUID, run_id: UUID, read: Callable[[Run | None], Any] = lambda run: run
+    thread_id: UUID,
+    run_id: UUID,
+    read: Callable[[Run | None], Any] = lambda run: run,
+    since: Admitted | None = None,
 ) -> Any:
-    """Wait, then call `read` on a database thread with the run, or None if it was deleted."""
+    """Wait, then call `read` on a request thread with the run, or None if it was deleted."""
 
     def read_if_over() -> Any:
         run = progress(run_id)
         return read(run) if run is None or run.finished else NO_ANSWER
 
-    return await _first_answer(thread_id, run_id, read_if_over)
-
-
-def body(run: Run, user: User | None, *, whole: bool) -> AsyncGenerator[bytes, None]:
-    read = partial(_output_if_over, run.pk, user, whole)
-    return _body(run.thread_id, run.pk, read, run.admitted)
-
-
-async def _body(
-    thread_id: UUID, run_id: UUID, read: Callable[[], Any], since: Admitted | None
-) -> AsyncGenerator[bytes, None]:
-    yield await _first_answer(thread_id, run_id, read, since)
-
-
-def _output_if_over(run_id: UUID, user: User | None, whole: bool) -> Any:
-    for row in db.execute(_PROGRESS_AND_VALUES, {"id": run_id}):
-        run, of_thread = _PROGRESS.instance(row[: len(_PROGRESS)]), row[len(_PROGRESS) :]
-        if not run.finished:
-            return NO_ANSWER
-        return dumps(output(run, user, _ENDED_ON.instance(of_thread, ["pages"]), whole=whole))
-    return dumps(output(None, user))
-
-
-async def _first_answer(
-    thread_id: UUID, run_id: UUID, read: Callable[[], Any], since: Admitted | None = None
-) -> Any:
     async with watching(thread_id, run_id, end_only=True, since=since) as watch:
         while True:
             await watch.woken()
-            if (answer := await look_up(watch, read)) is not NO_ANSWER:
+            if (answer := await look_up(watch, read_if_over)) is not NO_ANSWER:
                 return answer
+
+
+def body(run: Run, user: User | None, *, whole: bool) -> AsyncGenerator[bytes, None]:
+    # Only these are kept, so that a waiting request does not hold on to the run's input.
+    thread_id, run_id, since = run.thread_id, run.pk, run.admitted
+
+    async def chunks() -> AsyncGenerator[bytes, None]:
+        yield await when_over(
+            thread_id, run_id, lambda ended: dumps(output(ended, user, whole=whole)), since
+        )
+
+    return chunks()
 
 
 async def once_stopped(thread_id: UUID, run_id: UUID) -> AsyncGenerator[bytes, None]:
@@ -95,13 +74,11 @@ async def once_stopped(thread_id: UUID, run_id: UUID) -> AsyncGenerator[bytes, N
             await asyncio.wait_for(when_over(thread_id, run_id), 2)
             break
         with suppress(*DATABASE_FAULTS):
-            await db.run(recovery.recover_lapsed)
+            await db.run_request(recovery.recover_lapsed)
     yield b"null"
 
 
-def output(
-    run: Run | None, user: User | None, thread: Thread | None = None, *, whole: bool = False
-) -> Any:
+def output(run: Run | None, user: User | None, *, whole: bool = False) -> Any:
     """A finished run's output with `__interrupt__`, or its `__error__`.
 
     With `whole`, it also has the values that the graph's output schema leaves out.
@@ -109,7 +86,7 @@ def output(
     if run is None or run.error:
         return {"__error__": run.error if run else lifecycle.GONE}
     try:
-        thread = thread or access.find(run.thread_id, whole=True, discarded=True)
+        thread = access.find(run.thread_id, whole=True, discarded=True)
     except NotFound:
         return output(None, user)
     final, interrupts = _as_it_ended(thread, run, user) or (

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from agentserver.core.events.entries import PRIVATE, Event
+from agentserver.events.entries import PRIVATE, Event
 from runs.streams.following import Batches
 
 _CONTROL = {b"metadata", b"error", b"gap", b"feedback", b"command"}

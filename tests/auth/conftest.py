@@ -43,3 +43,13 @@ def bob(sign_in):
 @pytest.fixture
 def anonymous(guarded):
     return guarded.http()
+
+
+@pytest.fixture(scope="session")
+def threads_only():
+    """A server whose only handler is `@auth.on.threads`, and whose pool has two connections."""
+    env = {"AGENTSERVER_TRUST_USER_HEADER": "true", "LANGGRAPH_POSTGRES_POOL_MAX_SIZE": 2}
+    with Deployment(Path(__file__).parent / "app/threads_only.json", env=env) as deployment:
+        for process in [deployment.start_api(wait=False), deployment.start_worker(wait=False)]:
+            process.wait_until_ready()
+        yield deployment

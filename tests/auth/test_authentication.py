@@ -6,8 +6,8 @@ import pytest
 from langgraph_sdk import Auth
 from pydantic import BaseModel
 
-from agentserver.core.env import ConfigError
-from agentserver.serving.authenticator import Authenticator, as_user
+from agentserver.auth.authenticator import Authenticator, as_user
+from agentserver.project.env import ConfigError
 
 
 @pytest.mark.parametrize(

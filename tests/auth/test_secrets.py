@@ -4,8 +4,8 @@ from uuid import uuid4
 
 import pytest
 
-from agentserver.core import headers
-from agentserver.core.http import HeaderRules
+from agentserver.graphs import headers
+from agentserver.project.http import HeaderRules
 
 MODES = ["values", "updates", "messages", "tasks", "checkpoints", "debug", "events"]
 

@@ -73,7 +73,10 @@ def refused(response):
 
 
 def test_only_the_listed_routes_are_public():
-    everything = [*walk(get_resolver().url_patterns), *walk(routes.socket_patterns())]
+    everything = [
+        *walk(get_resolver().url_patterns),
+        *walk(get_resolver(routes.SOCKET_URLCONF).url_patterns),
+    ]
     assert {route for route, view in everything if routes.is_public(view)} == PUBLIC
 
 
@@ -98,7 +101,7 @@ def test_every_other_route_asks_the_handlers(sign_in):
 
 
 def test_every_socket_needs_credentials(guarded):
-    paths = [example(route) for route, _ in walk(routes.socket_patterns())]
+    paths = [example(route) for route, _ in walk(get_resolver(routes.SOCKET_URLCONF).url_patterns)]
     for path in [*paths, "/no/such/socket"]:
         with pytest.raises(InvalidStatus, match="403"):
             connect(guarded.url.replace("http", "ws") + path, proxy=None)

@@ -10,7 +10,7 @@ from django_redis import get_redis_connection
 from langgraph_sdk.cache import SWRResult, cache_get, cache_set, swr
 from pydantic import BaseModel
 
-from agentserver.core import appcache
+from agentserver.runtime import sdk_cache
 from tests.harness import eventually
 
 pytestmark = pytest.mark.anyio
@@ -53,7 +53,7 @@ def loader():
 
 
 def age(key, by):
-    redis, name = get_redis_connection(), appcache._redis_key("swr", key)
+    redis, name = get_redis_connection(), sdk_cache._redis_key("swr", key)
     redis.pexpire(name, timedelta(milliseconds=redis.pttl(name)) - by)
 
 
@@ -64,7 +64,7 @@ async def read(key, loader, **options):
 
 
 async def refreshes():
-    await asyncio.gather(*appcache._loads.values(), return_exceptions=True)
+    await asyncio.gather(*sdk_cache._loads.values(), return_exceptions=True)
 
 
 async def waiting_for_a_load(call):
@@ -101,7 +101,7 @@ async def test_other_values_are_refused(key, value):
 )
 async def test_a_ttl_is_at_most_and_by_default_a_day(key, ttl, kept):
     await cache_set(key, 1, ttl=ttl)
-    left = get_redis_connection().ttl(appcache._redis_key("value", key))
+    left = get_redis_connection().ttl(sdk_cache._redis_key("value", key))
     assert left == pytest.approx(kept.total_seconds(), abs=20)
 
 

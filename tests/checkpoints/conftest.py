@@ -6,9 +6,11 @@ import psycopg
 import pytest
 from pymongo import MongoClient
 
-from agentserver.core import backends, encryption, project
+from agentserver import project
+from agentserver.db import encryption
 from agentserver.embedded.child import Child
 from agentserver.embedded.programs import fetched
+from agentserver.runtime import backends
 from tests.checkpoints.projects import config_with
 from tests.harness import scratch_dir
 from threads.checkpoints import config

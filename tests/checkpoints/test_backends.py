@@ -15,9 +15,11 @@ from langgraph.graph import MessagesState
 from langgraph.types import Command
 from pymongo import MongoClient
 
-from agentserver.core import backends, bridge, encryption
-from agentserver.core.env import ConfigError
-from agentserver.core.errors import Invalid
+from agentserver.api.errors import Invalid
+from agentserver.background import eventloop
+from agentserver.db import encryption
+from agentserver.project.env import ConfigError
+from agentserver.runtime import backends
 from tests.checkpoints.graphs import DELTAS, ECHO, chain, new_thread, run_saver, say, thread_of
 from tests.checkpoints.projects import custom
 from threads.checkpoints import api, backend, config
@@ -29,11 +31,11 @@ MONGO = {"backend": "mongo"}
 @contextmanager
 def opened():
     held = backend.held("api")
-    bridge.call(held.__aenter__())
+    eventloop.call(held.__aenter__())
     try:
         yield backends.checkpointer()
     finally:
-        bridge.call(held.__aexit__(None, None, None))
+        eventloop.call(held.__aexit__(None, None, None))
 
 
 @pytest.fixture(params=["stock", "mongo"])
@@ -66,7 +68,7 @@ def test_synchronous_calls_work_on_the_loop_and_keep_secrets_out(saver):
 
     thread, graph = new_thread(), chain(MessagesState, outer).compile(run_saver())
     thread["configurable"] |= {"api_key": "s3cret", "model": "small"}
-    result = bridge.spawn(graph.ainvoke({"messages": [("user", "hi")]}, thread)).result(60)
+    result = eventloop.spawn(graph.ainvoke({"messages": [("user", "hi")]}, thread)).result(60)
     assert len(result["messages"]) == 2
     metadata = saver.get_tuple(thread).metadata
     assert (metadata["model"], metadata.get("api_key")) == ("small", None)

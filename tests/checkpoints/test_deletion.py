@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import transaction
 
-from agentserver.core import db
+from agentserver import db
 from tests.checkpoints.graphs import heard, new_thread, rows_of, say, thread_of
 from threads.checkpoints import api, deletion
 from threads.checkpoints.tasks import delete_queued_checkpoints

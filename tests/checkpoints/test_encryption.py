@@ -3,9 +3,9 @@ import io
 import pytest
 from django.core.management import call_command
 
-from agentserver.core import encryption
-from agentserver.core.env import ConfigError
-from agentserver.core.fields import JsonTextField
+from agentserver.db import encryption
+from agentserver.db.fields import JsonTextField
+from agentserver.project.env import ConfigError
 from tests.checkpoints.graphs import (
     EVERYTHING,
     TABLES,

@@ -13,8 +13,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import MessagesState
 from langgraph.types import Command, interrupt
 
-from agentserver.core import bridge, db
-from agentserver.core.secrets import is_secret
+from agentserver import db
+from agentserver.background import eventloop
+from agentserver.graphs.secrets import is_secret
 from tests.checkpoints.graphs import (
     ECHO,
     EVERYTHING,
@@ -188,10 +189,14 @@ def test_a_fork_made_inside_a_transaction_is_part_of_it():
     say(config, "a" * 200)
     earlier = Saver().get_tuple(config).config
     say(config, "b" * 200)
+    draft, update = api.DraftSaver(Saver()), {"messages": [("user", "c" * 200)]}
+    eventloop.call(ECHO.compile(draft).aupdate_state(earlier, update))
+    drafted = eventloop.call(ECHO.compile(draft).aget_state(config))
+    assert heard(config)[2:] == ["b" * 200] * 2
     with transaction.atomic():
-        update = {"messages": [("user", "c" * 200)]}
-        bridge.call(ECHO.compile(Saver()).aupdate_state(earlier, update))
-        state = bridge.call(ECHO.compile(Saver()).aget_state(config))
+        draft.commit()
+        state = ECHO.compile(Saver()).get_state(config)
+        assert state == drafted
         assert [each.content for each in state.values["messages"][2:]] == ["c" * 200]
         transaction.set_rollback(True)
     assert heard(config)[2:] == ["b" * 200] * 2
@@ -210,7 +215,7 @@ def test_a_subgraph_invoked_synchronously_on_the_loop_does_not_deadlock():
         return ECHO.compile().invoke(state)
 
     config, graph = new_thread(), chain(MessagesState, outer).compile(run_saver())
-    bridge.spawn(graph.ainvoke({"messages": [("user", "hi")]}, config)).result(60)
+    eventloop.spawn(graph.ainvoke({"messages": [("user", "hi")]}, config)).result(60)
     assert heard(config) == ["hi", "hi"]
 
 

@@ -3,9 +3,11 @@ import sys
 
 import pytest
 
-from agentserver.core import auth, http, project, usercode
+from agentserver import project
+from agentserver.auth import callers
+from agentserver.project import http, usercode
 
-_CACHED = (usercode._extend_import_path, auth.config, auth.app_rules, http.config)
+_CACHED = (usercode._extend_import_path, callers.config, callers.app_rules, http.config)
 
 
 @pytest.fixture

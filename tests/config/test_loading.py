@@ -3,8 +3,9 @@ import os
 
 import pytest
 
-from agentserver.core import graphs, project, usercode
-from agentserver.core.env import ConfigError
+from agentserver import graphs, project
+from agentserver.project import usercode
+from agentserver.project.env import ConfigError
 from tests.harness import Deployment
 
 GRAPH = """
@@ -45,7 +46,7 @@ def package(at, graph, init=True):
 )
 def test_layouts(use_project, reference, dependencies, files):
     use_project({"graphs": {"g": reference}, "dependencies": dependencies}, files)
-    assert graphs.load.__wrapped__()["g"].invoke({}) == {"word": "tea"}
+    assert graphs.load.__wrapped__()["g"].target.invoke({}) == {"word": "tea"}
 
 
 def test_a_file_is_run_once_however_it_is_named(use_project):

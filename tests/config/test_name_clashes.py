@@ -115,7 +115,7 @@ def test_only_an_ambiguous_import_is_refused():
     files = {f"g{at}.py": f"{text}\nx = 'loaded'" for at, text in enumerate(statements)}
     config = written({**files, "runs/attempt_1.py": "", "agentserver.py": ""}, graphs=GRAPHS)
     script = f"""
-from agentserver.core import usercode
+from agentserver.project import usercode
 for name in {list(files)}:
     try:
         print(usercode.load(f"./{{name}}:x", "graph"))

@@ -6,11 +6,13 @@ import pytest
 from langgraph_sdk import Auth
 from starlette.requests import Request
 
-from agentserver.core import auth, encryption, http
-from agentserver.core.env import ConfigError
+from agentserver.auth import callers
+from agentserver.auth.authenticator import Authenticator
+from agentserver.db import encryption
+from agentserver.project import http
+from agentserver.project.env import ConfigError
 from agentserver.protocols.ui.sources import Sources
 from agentserver.serving import unsupported
-from agentserver.serving.authenticator import Authenticator
 from agentserver.store import config as store
 from threads import config as threads
 from threads.checkpoints import config as checkpoints
@@ -59,7 +61,7 @@ def read(use_project):
         encryption.check_settings()
         checkpointer = checkpoints.section.__wrapped__()
         found = [
-            *(http.config.__wrapped__(), auth.config.__wrapped__(), store.current.__wrapped__()),
+            *(http.config.__wrapped__(), callers.config.__wrapped__(), store.current.__wrapped__()),
             *(threads.ttl.__wrapped__(), checkpointer.model_copy(update={"ttl": None})),
         ]
         dumped = [section.model_dump() for section in found]
@@ -124,10 +126,10 @@ def test_a_value_with_no_clear_meaning_is_refused_by_name(read):
 def identities_and_calls(handler_of, cache, tokens):
     rules, calls = Auth(), []
     rules.authenticate(handler_of(lambda token: calls.append(token) or token))
-    authenticator = Authenticator(rules, auth.AuthCache(**cache))
+    authenticator = Authenticator(rules, callers.AuthCache(**cache))
     scopes = [{"type": "http", "headers": [(b"authorization", t.encode())]} for t in tokens]
-    callers = [asyncio.run(authenticator.caller(Request(scope))) for scope in scopes]
-    return "".join(caller.user.identity for caller in callers), "".join(calls)
+    seen = [asyncio.run(authenticator.caller(Request(scope))) for scope in scopes]
+    return "".join(caller.user.identity for caller in seen), "".join(calls)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from agentserver.core import auth, http
-from agentserver.core.env import ConfigError
+from agentserver.auth import callers
+from agentserver.project import http
+from agentserver.project.env import ConfigError
 from agentserver.serving import cors, customapp, unsupported
 
 ONE = {"graphs": {"g": "./g.py:graph"}}
@@ -15,7 +16,7 @@ FILES = {"mine.py": "from langgraph_sdk import Auth\nempty, number = Auth(), 3"}
 def start():
     unsupported.check()
     http.mount_prefix()
-    auth.app_rules()
+    callers.app_rules()
     customapp.load.__wrapped__()
 
 

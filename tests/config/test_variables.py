@@ -5,10 +5,10 @@ import logging
 import pytest
 from redis import Redis
 
-from agentserver.core import addresses, env, http
-from agentserver.core.addresses import POSTGRES, REDIS
-from agentserver.core.env import ConfigError
-from agentserver.core.telemetry import logs
+from agentserver.project import addresses, env, http
+from agentserver.project.addresses import POSTGRES, REDIS
+from agentserver.project.env import ConfigError
+from agentserver.telemetry import logs
 from tests.harness import Deployment, eventually, scratch_dir
 
 PG, OTHER = "postgresql://db/one", "postgresql://db/two"

@@ -12,12 +12,12 @@ from django.test import RequestFactory
 from django.test.utils import CaptureQueriesContext
 from rest_framework.exceptions import ValidationError
 
+from agentserver import graphs
+from agentserver.api.errors import Conflict, Forbidden
+from agentserver.api.serializers import validated
+from agentserver.auth.callers import UNRESTRICTED
 from agentserver.console.models import StaffAction
 from agentserver.console.tools import operations as registry
-from agentserver.core import graphs
-from agentserver.core.auth import UNRESTRICTED
-from agentserver.core.errors import Conflict, Forbidden
-from agentserver.core.serializers import validated
 from assistants import operations as assistants
 from runs import admission
 from runs.serializers import RunCreate

@@ -14,7 +14,7 @@ from django.test import Client, override_settings
 from django.urls import set_script_prefix
 from django.utils import timezone
 
-from agentserver.console import drawing, tallies, tasks
+from agentserver.console import drawing, rollup, tasks
 from agentserver.console.models import StaffAction
 from runs.feedback.models import Feedback
 from runs.models import Transition
@@ -36,12 +36,12 @@ def test_tallies_take_in_late_commits_and_count_nothing_twice():
     noon = datetime(2100, 1, 1, 12, tzinfo=UTC)
     for seconds, status in ((-4000, "error"), (-10, "success"), (1, "success"), (1, "running")):
         ended(noon + timedelta(seconds=seconds), status)
-    tallies.update(noon + timedelta(seconds=2))
+    rollup.update(noon + timedelta(seconds=2))
     ended(noon - timedelta(seconds=1))
-    tallies.update(noon + timedelta(seconds=12))
+    rollup.update(noon + timedelta(seconds=12))
     ended(noon + timedelta(minutes=20))
-    tallies.update(noon + timedelta(minutes=50))
-    counts = [(bar.runs["success"], bar.runs["error"]) for bar in tallies.bars("24h", noon)]
+    rollup.update(noon + timedelta(minutes=50))
+    counts = [(bar.runs["success"], bar.runs["error"]) for bar in rollup.bars("24h", noon)]
     assert counts == [(0, 0)] * 21 + [(0, 1), (2, 0), (2, 0)]
 
 

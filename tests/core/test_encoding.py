@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import BaseMessage, ToolMessage
 from pydantic import BaseModel, SecretStr
 
-from agentserver.core.encoding import dumps, loads, storable
+from agentserver.encoding import dumps, loads, storable
 
 text = st.text(st.sampled_from(["\\", "u", "0", "\0", "\ud800", '"', "é"]), max_size=12)
 

@@ -5,10 +5,10 @@ from uuid import uuid4
 import pytest
 from langgraph_sdk import Auth
 
-from agentserver.core import graphs
-from agentserver.core.auth import Caller, User
-from agentserver.core.errors import BadRequest, NotFound
-from agentserver.core.serializers import represented, validated
+from agentserver import graphs
+from agentserver.api.errors import BadRequest, NotFound
+from agentserver.api.serializers import represented, validated
+from agentserver.auth.callers import Caller, User
 from crons import operations
 from crons.serializers import CronCreate, CronPatch, CronSerializer, SelectableCron
 from runs.models import Transition

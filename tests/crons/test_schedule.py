@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentserver.core.errors import Invalid
+from agentserver.api.errors import Invalid
 from crons.schedule import first_due, next_due
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)

@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from agentserver.core.project import read_project
 from agentserver.embedded.watcher import Watcher
+from agentserver.project.config import read_project
 from tests.dev.projects import greeter_project
 from tests.harness import eventually
 

@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from agentserver.core.errors import Forbidden
+from agentserver.api.errors import Forbidden
 from runs.feedback import tokens
 from runs.models import Run
 

@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 
+from agentserver.graphs.python.graph import PythonGraph
 from runs.execution import toolcalls
 from tests.harness import eventually
 
@@ -113,7 +114,12 @@ def test_a_history_is_left_alone_if_its_reducer_only_appends():
     graph.invoke({"messages": [calling, HumanMessage("hello")]}, head)
     given = {"messages": [HumanMessage("again")]}
 
-    assert asyncio.run(toolcalls.closed(graph, head, None, given)) == given
+    assert (
+        asyncio.run(
+            toolcalls.closed(PythonGraph(graph, "g", graph.checkpointer), head, None, given)
+        )
+        == given
+    )
 
 
 def test_nothing_is_closed_unless_the_setting_is_on(bare):

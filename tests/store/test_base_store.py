@@ -138,7 +138,7 @@ def test_batches_in_opposite_orders_do_not_deadlock(store, root):
         names = rng.sample(range(20), 20)
         store.batch(PutOp((root,), str(n), rng.choice([None, {"by": seed}])) for n in names)
 
-    store.patient = False
+    store.retries = False
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(write, range(60)))
     assert len({item.value["by"] for item in store.search((root,), limit=20)}) == 1

@@ -9,8 +9,8 @@ from django.db import connection
 from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 
-from agentserver.core import bridge
-from agentserver.core.env import ConfigError
+from agentserver.background import eventloop
+from agentserver.project.env import ConfigError
 from agentserver.store import config, vectors
 from agentserver.store.embedding import Embedder
 from agentserver.store.errors import EmbeddingFailed
@@ -124,7 +124,7 @@ def test_sync_methods_work_on_the_event_loops_own_thread(root, embed):
         await store.aput((root,), "async", {"text": "b"})
         return list(ranking(store, root, query="a"))
 
-    assert bridge.spawn(node()).result(60) == ["sync", "async"]
+    assert eventloop.spawn(node()).result(60) == ["sync", "async"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import json
 import pytest
 from langgraph.pregel.remote import RemoteGraph
 
-from agentserver.core import compat
+from agentserver import compat
 
 QUESTION = {"question": "why"}
 ALL = {"question": "why", "scratch": "PRIVATE too", "answer": "42"}

@@ -10,8 +10,8 @@ from langgraph.config import get_store
 from langgraph_sdk import Auth
 from starlette.requests import Request
 
-from agentserver.core.auth import AuthCache
-from agentserver.serving.authenticator import Authenticator
+from agentserver.auth.authenticator import Authenticator
+from agentserver.auth.callers import AuthCache
 from tests.harness import Deployment
 
 

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from agentserver.core import project
+from agentserver import project
 from tests.webhooks.receiver import Receiver
 from webhooks import config
 

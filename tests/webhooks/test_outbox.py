@@ -8,11 +8,11 @@ import pytest
 from django.db import transaction
 from django.db.models.functions import Now
 
-from agentserver.core import hints
-from agentserver.core.errors import Conflict
+from agentserver.api.errors import Conflict
+from agentserver.background import hints
 from tests.harness import eventually
 from tests.webhooks.receiver import Receiver
-from webhooks import ledger, outbox
+from webhooks import deliveries, outbox
 from webhooks.dispatch import dispatcher
 from webhooks.models import Attempt, Delivery
 from webhooks.sending import Outcome
@@ -66,9 +66,9 @@ def test_failed_delivery_can_be_sent_again(receiver):
 def test_slow_receiver_delays_no_other(receiver):
     with Receiver() as slow:
         slow.answering.clear()
-        backlog = [queued(slow.url) for _ in range(ledger.MOST_PER_RECEIVER * 3)]
+        backlog = [queued(slow.url) for _ in range(deliveries.MOST_PER_RECEIVER * 3)]
         assert settled(queued(receiver.url)).status == "delivered"
-        eventually(lambda: slow.calls.qsize() == ledger.MOST_PER_RECEIVER)
+        eventually(lambda: slow.calls.qsize() == deliveries.MOST_PER_RECEIVER)
         assert Attempt.objects.count() == 1
         slow.answering.set()
         assert {settled(row).attempt_count for row in backlog} == {1}
@@ -76,34 +76,34 @@ def test_slow_receiver_delays_no_other(receiver):
 
 def test_pauses_grow_to_an_hour_and_retries_end_after_a_day():
     row = queued()
-    (claimed,) = ledger.claim(Counter())
+    (claimed,) = deliveries.claim(Counter())
     for age, pause in [(0.5, 0.5), (20, 1)]:
         row.update(queued_at=Now() - timedelta(hours=age))
-        ledger.record(claimed, UNAVAILABLE, 0)
+        deliveries.record(claimed, UNAVAILABLE, 0)
         delivery = row.get()
         waited = delivery.next_attempt_at - delivery.attempts.last().ended_at
         assert 0.79 < waited / timedelta(hours=pause) < 1.1
     row.update(queued_at=Now() - timedelta(hours=24))
-    ledger.record(claimed, UNAVAILABLE, 0)
+    deliveries.record(claimed, UNAVAILABLE, 0)
     assert row.get().status == "failed"
 
 
 def test_lapsed_lease_is_taken_over_and_the_old_attempt_cannot_fail_it():
     row = queued()
-    (old,) = ledger.claim(Counter())
-    assert ledger.claim(Counter()) == []
+    (old,) = deliveries.claim(Counter())
+    assert deliveries.claim(Counter()) == []
     row.update(next_attempt_at=Now())
-    (new,) = ledger.claim(Counter())
-    ledger.record(old, Outcome(400, "refused"), 0)
+    (new,) = deliveries.claim(Counter())
+    deliveries.record(old, Outcome(400, "refused"), 0)
     assert row.get().status == "pending"
-    ledger.record(new, Outcome(200), 0)
+    deliveries.record(new, Outcome(200), 0)
     assert row.get().status == "delivered"
 
 
 def test_deleted_threads_payload_is_sent_if_owed_and_then_dropped(receiver):
     sent = queued(receiver.url)
-    (claimed,) = ledger.claim(Counter())
-    ledger.record(claimed, Outcome(200), 0)
+    (claimed,) = deliveries.claim(Counter())
+    deliveries.record(claimed, Outcome(200), 0)
     owed = queued(receiver.url)
     outbox.forget_threads([sent.get().thread_id, owed.get().thread_id])
     assert sent.filter(payload__isnull=True).exists()
@@ -127,5 +127,5 @@ def test_purge_removes_only_what_is_settled_and_old():
     old, recent, pending = queued(), queued(), queued()
     old.update(status="failed", settled_at=Now() - timedelta(days=8))
     recent.update(status="failed", settled_at=Now() - timedelta(days=6))
-    ledger.purge()
+    deliveries.purge()
     assert [row.exists() for row in (old, recent, pending)] == [False, True, True]

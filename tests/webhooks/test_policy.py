@@ -4,8 +4,8 @@ from ipaddress import ip_address
 
 import pytest
 
-from agentserver.core.env import ConfigError
-from agentserver.core.errors import Invalid
+from agentserver.api.errors import Invalid
+from agentserver.project.env import ConfigError
 from webhooks import policy
 
 

@@ -2,8 +2,8 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from agentserver.core.admin import ReadOnlyAdmin
-from agentserver.core.encoding import storable
+from agentserver.console.readonly import ReadOnlyAdmin
+from agentserver.encoding import storable
 from threads.checkpoints.models import Checkpoint, Item, PendingDeletion, Write
 
 

@@ -10,17 +10,20 @@ from uuid import UUID
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from agentserver.core import backends
-from threads.checkpoints import config, deletion, portable, upkeep
+from agentserver.runtime import backends
+from threads.checkpoints import config, deletion, maintenance, portable
+from threads.checkpoints.draft import DraftSaver
 from threads.checkpoints.external import ExternalSaver
 from threads.checkpoints.fence import Fence, LeaseLost
 from threads.checkpoints.run_saver import RunSaver
 
 __all__ = [
+    "DraftSaver",
     "Fence",
     "LeaseLost",
     "copy_thread",
     "delete_threads",
+    "draft",
     "flush",
     "for_run",
     "keep_latest",
@@ -31,11 +34,15 @@ __all__ = [
 ]
 
 
-def for_run(fence: Fence, gathering: str | None = None) -> BaseCheckpointSaver:
-    """`gathering` is as `RunSaver` describes it, and calls for `flush`."""
+def for_run(fence: Fence, batch_key: str | None = None) -> BaseCheckpointSaver:
+    """`batch_key` is as `RunSaver` describes it, and calls for `flush`."""
     if external := _external():
         return external.fenced(fence)
-    return RunSaver(fence, backends.checkpointer().serde, gathering)
+    return RunSaver(fence, backends.checkpointer().serde, batch_key)
+
+
+def draft(*, fresh: bool = False) -> DraftSaver:
+    return DraftSaver(backends.checkpointer(), fresh=fresh)
 
 
 async def flush(saver: BaseCheckpointSaver) -> None:
@@ -61,7 +68,7 @@ def delete_threads(thread_ids: Iterable[UUID | str]) -> None:
     elif config.deferred_deletion().enqueues:
         deletion.enqueue(doomed)
     else:
-        upkeep.delete_threads(doomed)
+        maintenance.delete_threads(doomed)
 
 
 def start_afresh(thread_id: UUID | str) -> None:
@@ -76,14 +83,14 @@ def roll_back(thread_id: UUID | str, run_id: UUID) -> None:
     if external := _external():
         external.wait_for(external.adelete_for_runs([str(run_id)]))
     else:
-        upkeep.roll_back(str(thread_id), run_id)
+        maintenance.roll_back(str(thread_id), run_id)
 
 
 def copy_thread(source: UUID | str, target: UUID | str) -> None:
     if external := _external():
         external.wait_for(external.acopy_thread(str(source), str(target)))
     else:
-        upkeep.copy_thread(str(source), str(target))
+        maintenance.copy_thread(str(source), str(target))
 
 
 def keep_latest(thread_id: UUID | str) -> None:
@@ -91,14 +98,14 @@ def keep_latest(thread_id: UUID | str) -> None:
     if external := _external():
         external.wait_for(external.aprune([str(thread_id)]))
     else:
-        upkeep.keep_latest(str(thread_id))
+        maintenance.keep_latest(str(thread_id))
 
 
 def storage(thread_id: UUID | str) -> dict[str, Any]:
     if external := _external():
         found = external.wait_for(portable.storage(external, str(thread_id)))
     else:
-        found = upkeep.storage(str(thread_id))
+        found = maintenance.storage(str(thread_id))
     by_channel = found.pop("by_channel")
     found["channel_values"] = {
         "count": sum(channel["versions"] for channel in by_channel.values()),

@@ -1,6 +1,8 @@
 from django.apps import AppConfig
 
-from agentserver.core import backends, encryption, lifespan
+from agentserver.background import lifespan
+from agentserver.db import encryption
+from agentserver.runtime import backends
 
 
 class CheckpointsConfig(AppConfig):

@@ -13,9 +13,13 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from agentserver.core import backends, bridge, encryption, project, usercode
-from agentserver.core.env import ConfigError
-from agentserver.core.lifespan import Role
+from agentserver import project
+from agentserver.background import eventloop
+from agentserver.background.lifespan import Role
+from agentserver.db import encryption
+from agentserver.project import usercode
+from agentserver.project.env import ConfigError
+from agentserver.runtime import backends
 from threads.checkpoints import config
 from threads.checkpoints.external import CAPABILITIES, ExternalSaver, implements
 from threads.checkpoints.saver import Saver
@@ -34,7 +38,7 @@ async def held(role: Role) -> AsyncIterator[None]:
     opened: Future[BaseCheckpointSaver] = Future()
     closing: Future[None] = Future()
     holder = asyncio.run_coroutine_threadsafe(
-        _hold(opened.set_result, closing), bridge.start_loop("checkpointer")
+        _hold(opened.set_result, closing), eventloop.start_loop("checkpointer")
     )
     ended = asyncio.wrap_future(holder)
     either: list[asyncio.Future[Any]] = [asyncio.wrap_future(opened), ended]

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import Future
 from functools import cache
 
-from agentserver.core import db
+from agentserver import db
 from threads.checkpoints import writing
 from threads.checkpoints.fence import Fence
 from threads.checkpoints.layout import Layout
@@ -104,7 +104,7 @@ class BatchWriter:
 
     def _write(self, changes: list[Change]) -> BaseException | None:
         try:
-            layouts = writing.store(changes, self.fence, self._known, db.patiently)
+            layouts = writing.store(changes, self.fence, self._known, db.retry_during_outage)
         except BaseException as error:
             return error
         for address, layout in layouts.items():

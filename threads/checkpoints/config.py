@@ -7,8 +7,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
 
-from agentserver.core import compat, env, nameclashes, project
-from agentserver.core.env import ConfigError
+from agentserver import compat, project
+from agentserver.project import env, nameclashes
+from agentserver.project.env import ConfigError
 
 Backend = Literal["default", "mongo", "custom"]
 AllowList = list[tuple[str, ...]] | bool | None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from django.db import transaction
 
-from threads.checkpoints import upkeep
+from threads.checkpoints import maintenance
 from threads.checkpoints.models import PendingDeletion
 
 
@@ -16,13 +16,13 @@ def enqueue(thread_ids: Sequence[str]) -> None:
 def finish_now(thread_id: str) -> None:
     """In a transaction. Waits for a batch that is already at work on the thread."""
     if PendingDeletion.objects.filter(pk=thread_id).delete()[0]:
-        upkeep.delete_threads([thread_id])
+        maintenance.delete_threads([thread_id])
 
 
 @transaction.atomic
 def work_off(most: int) -> int:
     queue = PendingDeletion.objects.select_for_update(skip_locked=True).order_by("queued_at")
     if thread_ids := list(queue.values_list("pk", flat=True)[:most]):
-        upkeep.delete_threads(thread_ids)
+        maintenance.delete_threads(thread_ids)
         PendingDeletion.objects.filter(pk__in=thread_ids).delete()
     return len(thread_ids)

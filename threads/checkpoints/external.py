@@ -15,8 +15,8 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
 )
 
-from agentserver.core import db
-from agentserver.core.errors import Invalid
+from agentserver import db
+from agentserver.api.errors import Invalid
 from threads.checkpoints import portable
 from threads.checkpoints.fence import Fence
 from threads.checkpoints.metadata import without_secrets
@@ -145,6 +145,7 @@ class ExternalSaver(BaseCheckpointSaver):
         self.wait_for(self.adelete_thread(thread_id))
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        db.release_connection()
         return asyncio.run_coroutine_threadsafe(work, self._home).result()
 
     async def _at_home(self, work: Coroutine[Any, Any, T]) -> T:
@@ -153,5 +154,7 @@ class ExternalSaver(BaseCheckpointSaver):
     async def _check_lease(self) -> None:
         """Not a true fence: the lease can still run out between this check and the write."""
         fence = self._fence
-        if fence and not await db.run(db.patiently, db.execute, fence.statement, fence.parameters):
+        if fence and not await db.run(
+            db.retry_during_outage, db.execute, fence.statement, fence.parameters
+        ):
             raise fence.lost()

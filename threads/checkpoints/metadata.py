@@ -2,7 +2,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from agentserver.core.secrets import is_secret, without_login
+from agentserver.graphs.secrets import is_secret, without_login
 
 
 def without_secrets(config: RunnableConfig) -> RunnableConfig:

@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
-from agentserver.core.fields import JsonField, SealedBytesField
+from agentserver.db.fields import JsonField, SealedBytesField
 
 
 class NumberSetField(models.Field):

@@ -13,7 +13,8 @@ from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from pymongo import MongoClient
 
-from agentserver.core import encryption, env
+from agentserver.db import encryption
+from agentserver.project import env
 from threads.checkpoints import config as settings
 
 COPY_BATCH = 100

@@ -10,9 +10,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from agentserver.core import compat, db
-from agentserver.core.encoding import dumps, storable
-from agentserver.core.encryption import seal, unseal
+from agentserver import compat, db
+from agentserver.db.encryption import seal, unseal
+from agentserver.encoding import dumps, storable
 from threads.checkpoints import values
 from threads.checkpoints.layout import Layout
 

@@ -1,4 +1,4 @@
-"""The built-in checkpointer as one attempt at a run uses it: fenced, batched and patient."""
+"""The built-in checkpointer as one attempt at a run uses it: fenced, batched and retried."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from uuid import UUID
 from langgraph.checkpoint.base import CheckpointMetadata
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from agentserver.core import db
+from agentserver import db
 from threads.checkpoints.batching import BatchWriter
 from threads.checkpoints.fence import Fence
 from threads.checkpoints.reading import Stored
@@ -19,18 +19,18 @@ T = TypeVar("T")
 
 
 class RunSaver(Saver):
-    """With `gathering`, a thread's id, the steps of its root graph are stored behind the graph.
+    """With `batch_key`, a thread's id, the steps of its root graph are stored behind the graph.
 
     LangGraph's `async` durability waits for none of those, but would send them one at a time.
     Whoever asks for that must `flush` at the end.
     """
 
     def __init__(
-        self, fence: Fence, serde: SerializerProtocol, gathering: str | None = None
+        self, fence: Fence, serde: SerializerProtocol, batch_key: str | None = None
     ) -> None:
         super().__init__(serde=serde)
         self._writer = BatchWriter(fence)  # Shared with the copies that `with_allowlist` makes.
-        self._gathering = gathering
+        self._batch_key = batch_key
 
     async def flush(self) -> None:
         if stored := self._writer.flush():
@@ -46,7 +46,7 @@ class RunSaver(Saver):
         return await super()._run(work, *arguments)
 
     def _read(self, query: Any, *arguments: Any) -> Any:
-        return db.patiently(query, *arguments)
+        return db.retry_during_outage(query, *arguments)
 
     def _remember(self, stored: Stored) -> None:
         stored.layout.learn(stored.items)
@@ -61,7 +61,7 @@ class RunSaver(Saver):
 
     def _can_wait(self, change: Change) -> bool:
         """A subgraph's caller, and whatever follows an error, interrupt or answer, do wait."""
-        if change.address[:2] != (self._gathering, ""):
+        if change.address[:2] != (self._batch_key, ""):
             return False
         return isinstance(change, NewCheckpoint) or all(index >= 0 for index, *_ in change.writes)
 

@@ -17,8 +17,8 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from agentserver.core import db
-from threads.checkpoints import reading, upkeep, values, writing
+from agentserver import db
+from threads.checkpoints import maintenance, reading, values, writing
 from threads.checkpoints.metadata import without_secrets
 from threads.checkpoints.reading import Address
 from threads.checkpoints.writing import Change, NewCheckpoint, NewWrites
@@ -117,19 +117,19 @@ class Saver(BaseCheckpointSaver[str]):
         await self._astore(self._new_writes(config, writes, task_id, task_path))
 
     def delete_thread(self, thread_id: str) -> None:
-        db.call(upkeep.delete_threads, [str(thread_id)])
+        db.call(maintenance.delete_threads, [str(thread_id)])
 
     async def adelete_thread(self, thread_id: str) -> None:
         await db.run(self.delete_thread, thread_id)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        db.call(upkeep.delete_runs, run_ids)
+        db.call(maintenance.delete_runs, run_ids)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await db.run(self.delete_for_runs, run_ids)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        db.call(upkeep.copy_thread, str(source_thread_id), str(target_thread_id))
+        db.call(maintenance.copy_thread, str(source_thread_id), str(target_thread_id))
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         await db.run(self.copy_thread, source_thread_id, target_thread_id)
@@ -139,7 +139,8 @@ class Saver(BaseCheckpointSaver[str]):
             raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}")
         for thread_id in map(str, thread_ids):
             db.call(
-                upkeep.keep_latest if strategy == "keep_latest" else self.delete_thread, thread_id
+                maintenance.keep_latest if strategy == "keep_latest" else self.delete_thread,
+                thread_id,
             )
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:

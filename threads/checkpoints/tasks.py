@@ -1,12 +1,12 @@
 import time
 
-from agentserver.core.chores import chore
+from agentserver.background import periodic
 from threads.checkpoints import config, deletion
 
 LONGEST_TURN_SECONDS = 10
 
 
-@chore(every=lambda: config.deferred_deletion().poll_interval_ms / 1000)
+@periodic.task(every=lambda: config.deferred_deletion().poll_interval_ms / 1000)
 def delete_queued_checkpoints() -> None:
     """Runs even when deferral is off, so that turning it off strands nothing."""
     settings = config.deferred_deletion()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from agentserver.core.compat import DeltaSnapshot, TranscriptWrite
+from agentserver.compat import DeltaSnapshot, TranscriptWrite
 
 BLOCK_LENGTH = 64
 SHORT_TEXT = 32

@@ -11,9 +11,9 @@ from django.db import IntegrityError, connection, transaction
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from psycopg.errors import UniqueViolation
 
-from agentserver.core import db
-from agentserver.core.encoding import dumps
-from agentserver.core.encryption import seal
+from agentserver import db
+from agentserver.db.encryption import seal
+from agentserver.encoding import dumps
 from threads.checkpoints import reading, values
 from threads.checkpoints.fence import Fence
 from threads.checkpoints.layout import LANE_BITS, Layout

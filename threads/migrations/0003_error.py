@@ -1,6 +1,6 @@
 from django.db import migrations
 
-import agentserver.core.fields
+import agentserver.db.fields
 
 
 class Migration(migrations.Migration):
@@ -8,6 +8,6 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField(
-            model_name="thread", name="error", field=agentserver.core.fields.JsonField(null=True)
+            model_name="thread", name="error", field=agentserver.db.fields.JsonField(null=True)
         )
     ]

@@ -1,1 +1,1 @@
-"""The console's pages, one module for each subject."""
+"""The pages that span apps. Each app's own pages are in its `admin.py`."""

@@ -1,4 +1,4 @@
-"""The first page. Every count is capped or comes from the tallies."""
+"""The first page. Every count is capped or comes from the rollup."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -7,12 +7,13 @@ from django.db.models import Min
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from agentserver.console import display, tallies
+from agentserver.console import display, rollup
 from agentserver.console.display import address
-from agentserver.console.pages import crons, inbox, interruptions, workers
+from agentserver.console.pages import inbox, interruptions, workers
 from agentserver.console.reading import capped_count
 from agentserver.console.site import page, render
 from agentserver.console.tables import related
+from crons import outcomes
 from crons.models import Cron
 from runs.models import Run, RunStatus, WorkerProcess
 from threads.models import Thread
@@ -33,7 +34,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         lead = "Your account may not see runs. The Auditor and Operator groups may."
         return render(request, "console/page.html", "Welcome", lead=lead)
     now, span = timezone.now(), request.GET.get("span", "")
-    span = span if span in tallies.SPANS else "24h"
+    span = span if span in rollup.SPANS else "24h"
     return render(
         request,
         "console/dashboard.html",
@@ -41,8 +42,8 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         lead=f"As of {now:%Y-%m-%d %H:%M:%S}. All times are UTC.",
         figures=[_queue(), _longest_wait(now), _slots(), _waiting(), _crons(), _webhooks()],
         span=span,
-        spans=tallies.SPANS,
-        chart=_chart(tallies.bars(span, now)),
+        spans=rollup.SPANS,
+        chart=_chart(rollup.bars(span, now)),
         workers=related(request, WorkerProcess, 8, "name", "status", "load"),
         stops=request.user.has_perm("runs.view_transition") and interruptions.stops()[:5],
     )
@@ -78,7 +79,7 @@ def _waiting() -> Figure:
 
 
 def _crons() -> Figure:
-    count = capped_count(crons.failing(crons.with_outcome(Cron.objects.all())))
+    count = capped_count(outcomes.failing(outcomes.with_outcome(Cron.objects.all())))
     url = address("crons_cron_changelist", state="failing")
     return Figure("Failing crons", count, "at their last firing", url, _if_any(count, "bad"))
 
@@ -95,7 +96,7 @@ def _if_any(count: str, tone: str) -> str:
     return "" if count == "0" else tone
 
 
-def _chart(bars: list[tallies.Bar]) -> dict[str, Any]:
+def _chart(bars: list[rollup.Bar]) -> dict[str, Any]:
     highest = max(sum(bar.runs.values()) for bar in bars)
     whole = {"start": bars[0].start, "end": bars[-1].end}
     return {
@@ -113,7 +114,7 @@ def _chart(bars: list[tallies.Bar]) -> dict[str, Any]:
         ],
         "totals": [
             _part(status, sum(bar.runs[status] for bar in bars), **whole)
-            for status in tallies.STATUSES
+            for status in rollup.STATUSES
         ],
     }
 

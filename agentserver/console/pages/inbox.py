@@ -11,9 +11,9 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from rest_framework.exceptions import APIException
 
+from agentserver.api.errors import Conflict, explained
 from agentserver.console import display, followups, questions, reading, states, transcript
 from agentserver.console.site import page, render, require
-from agentserver.core.errors import Conflict, explained
 from threads import access
 from threads.models import Thread, ThreadStatus
 

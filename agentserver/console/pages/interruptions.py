@@ -8,13 +8,13 @@ from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
+from agentserver.api.errors import BadRequest, NotFound
 from agentserver.console import audit, display, exports, filters, formtext, reading, states
 from agentserver.console.actions import Done, action
 from agentserver.console.models import StaffAction
 from agentserver.console.site import page, render
 from agentserver.console.tables import related
-from agentserver.core.encoding import Json
-from agentserver.core.errors import BadRequest, NotFound
+from agentserver.encoding import Json
 from assistants.models import Assistant
 from runs.models import STOPPED, Cause, Run, Transition
 from threads.models import Thread

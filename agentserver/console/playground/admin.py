@@ -12,6 +12,10 @@ from django.views.decorators.http import require_POST
 from rest_framework import serializers
 from rest_framework.exceptions import APIException
 
+from agentserver import project
+from agentserver.api.errors import Invalid, error_response
+from agentserver.api.responses import LiveResponse, reply
+from agentserver.api.serializers import Options, Text, validated
 from agentserver.console import (
     audit,
     display,
@@ -27,11 +31,7 @@ from agentserver.console.playground import chats, live
 from agentserver.console.playground.models import Chat
 from agentserver.console.site import View, page, render
 from agentserver.console.tables import TableAdmin
-from agentserver.core import project
-from agentserver.core.api import LiveResponse, reply
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Invalid, error_response
-from agentserver.core.serializers import Options, Text, validated
+from agentserver.encoding import Json
 from assistants.models import AssistantVersion
 from runs import operations as runs
 from runs.streams import following, sse
@@ -154,7 +154,7 @@ def _conversation(thread: Thread) -> Json:
     run = thread.runs.order_by("-created_at").first()
     state = reading.attempt(states.copy, thread)
     # The thread's copy of the state gains a run's input only when that run ends.
-    unsaved = run.kwargs["input"] if run and not run.finished else None
+    unsaved = run.options.input if run and not run.finished else None
     return {
         "thread": thread,
         "run": run,

@@ -7,21 +7,20 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from agentserver.api.errors import Conflict, Invalid, NotFound
+from agentserver.auth.callers import UNRESTRICTED
 from agentserver.console import audit, display, followups, questions
 from agentserver.console.playground.models import Chat
 from agentserver.console.tools import operations as registry
 from agentserver.console.tools.models import Stage
-from agentserver.core import runconfig
-from agentserver.core.auth import UNRESTRICTED
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Conflict, Invalid, NotFound
-from agentserver.core.serializers import validated
+from agentserver.encoding import Json
+from agentserver.graphs import runconfig
 from assistants import operations as assistants
 from assistants.models import AssistantVersion
 from runs import admission
 from runs import operations as runs
 from runs.models import UNFINISHED, CancelAction, Run, Strategy
-from runs.serializers import RunCreate
+from runs.serializers import run_options
 from threads import access
 from threads import operations as threads
 from threads.models import ThreadStatus
@@ -100,7 +99,7 @@ def _run(request: HttpRequest, chat: Chat, config: Json, given: Json, note: str)
         **given,
     }
     origin = admission.Origin(assistant_version=chat.version, tools=tools(chat))
-    run = admission.admit(audit.caller(request), chat.pk, validated(RunCreate, options), origin)
+    run = admission.admit(audit.caller(request), chat.pk, run_options(options), origin)
     chat.config = config
     chat.save(update_fields=["config"])
     _record(request, chat, note, run.pk)

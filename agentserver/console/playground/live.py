@@ -3,8 +3,8 @@
 from contextlib import aclosing
 
 from agentserver.console import transcript
-from agentserver.core.encoding import dumps, loads
-from agentserver.core.events.entries import Event
+from agentserver.encoding import dumps, loads
+from agentserver.events.entries import Event
 from runs.streams.following import Batches
 
 # Without it, the browser would take the end for a lost connection and ask again.

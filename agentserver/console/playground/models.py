@@ -4,7 +4,7 @@ from uuid import UUID, uuid4
 
 from django.db import models
 
-from agentserver.core.fields import JsonTextField
+from agentserver.db.fields import JsonTextField
 
 
 class Chat(models.Model):

@@ -11,6 +11,8 @@ from django.views.decorators.http import require_POST
 from rest_framework import serializers
 from rest_framework.exceptions import APIException
 
+from agentserver.api.errors import explained
+from agentserver.api.serializers import Options, Text, validated
 from agentserver.console import display, filters, formtext
 from agentserver.console.site import page, render
 from agentserver.console.tables import TableAdmin
@@ -24,9 +26,7 @@ from agentserver.console.tools.models import (
     Tool,
     Verdict,
 )
-from agentserver.core.encoding import Json
-from agentserver.core.errors import explained
-from agentserver.core.serializers import Options, Text, validated
+from agentserver.encoding import Json
 from assistants import operations as assistants
 
 _BLANK = {"schema": {"type": "object", "properties": {}}, "scopes": []}

@@ -1,8 +1,8 @@
 from django.conf import settings
 from django.db import models
 
-from agentserver.core.encoding import Json
-from agentserver.core.fields import JsonField
+from agentserver.db.fields import JsonField
+from agentserver.encoding import Json
 from assistants.models import Assistant
 
 IN_REVIEW = "in review"

@@ -12,13 +12,13 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from agentserver.api.errors import Conflict, Forbidden, NotFound
+from agentserver.api.serializers import validated
 from agentserver.console import audit
 from agentserver.console.site import require
 from agentserver.console.tools.models import IN_REVIEW, Attachment, Revision, Stage, Tool, Verdict
 from agentserver.console.tools.serializers import Content, NewTool
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Conflict, Forbidden, NotFound
-from agentserver.core.serializers import validated
+from agentserver.encoding import Json
 from assistants.models import Assistant
 
 

@@ -1,9 +1,9 @@
 from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from rest_framework import serializers
 
+from agentserver.api.serializers import Items, Object, Options, Text
 from agentserver.console.tools.models import Kind
-from agentserver.core.encoding import Json, dumps
-from agentserver.core.serializers import Items, Object, Options, Text
+from agentserver.encoding import Json, dumps
 
 MOST_SCHEMA_BYTES = 64 * 1024
 

@@ -2,8 +2,8 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from agentserver.core import env
 from agentserver.management.base import ServingCommand
+from agentserver.project import env
 
 
 class Command(ServingCommand):

@@ -3,8 +3,8 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.core.management.base import CommandError, CommandParser
 
-from agentserver.core import auth
-from agentserver.core.models import ApiKey
+from agentserver.auth import callers
+from agentserver.auth.models import ApiKey
 from agentserver.management.base import ServingCommand
 
 
@@ -34,7 +34,7 @@ class Command(ServingCommand):
 
 
 def _create(name: str) -> str:
-    if auth.config().path:
+    if callers.config().path:
         raise CommandError(
             "This app has its own auth.path, so a built-in key would have no effect."
         )

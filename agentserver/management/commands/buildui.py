@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from agentserver.core import project
+from agentserver import project
 from agentserver.management.base import ServingCommand
 from agentserver.protocols.ui import builds
 from agentserver.protocols.ui.sources import Sources

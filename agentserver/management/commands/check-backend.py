@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from agentserver.core import bridge
+from agentserver.background import eventloop
 from agentserver.management import backend_checks
 
 
@@ -11,7 +11,7 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def handle(self, **_: Any) -> None:
-        outcomes = bridge.spawn(backend_checks.outcomes()).result()
+        outcomes = eventloop.spawn(backend_checks.outcomes()).result()
         for outcome in outcomes:
             self.stdout.write(f"{outcome.name}: {outcome.verdict}")
             for failure in outcome.failures:

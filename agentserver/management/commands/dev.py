@@ -7,10 +7,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from agentserver.core import devservices, project
-from agentserver.core.env import ConfigError
+from agentserver import project
 from agentserver.embedded import EmbeddedError
 from agentserver.embedded.devserver import DevOptions, DevServer
+from agentserver.project import devservices
+from agentserver.project.env import ConfigError
 
 
 class Command(BaseCommand):

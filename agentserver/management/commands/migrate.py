@@ -8,8 +8,8 @@ from django.core.management.base import CommandError
 from django.core.management.commands import migrate
 from django.db import connections
 
-from agentserver.core import addresses
-from agentserver.core.errors import DATABASE_FAULTS
+from agentserver.db import DATABASE_FAULTS
+from agentserver.project import addresses
 
 _LOCK = 0x61_67_65_6E_74  # "agent"
 

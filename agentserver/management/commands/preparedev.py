@@ -9,7 +9,7 @@ from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 from django.db import OperationalError
 
-from agentserver.core.project import config_path
+from agentserver.project.config import config_path
 
 
 class Command(BaseCommand):

@@ -6,8 +6,8 @@ from django.core.management.base import BaseCommand
 from django.db import models
 from django.db.models.functions import Cast
 
-from agentserver.core import encryption
-from agentserver.core.fields import JsonTextField, SealedBytesField
+from agentserver.db import encryption
+from agentserver.db.fields import JsonTextField, SealedBytesField
 
 PAGE = 200
 

@@ -1,11 +1,11 @@
 from typing import Any
 
+from agentserver.celery import app
 from agentserver.management.base import ServingCommand
-from agentserver.serving.workers import do_chores
 
 
 class Command(ServingCommand):
     help = "Fire crons, deliver webhooks, recover runs and remove what has expired."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        do_chores()
+        app.Beat(quiet=True, socket_timeout=None).run()

@@ -3,8 +3,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from agentserver.core import bridge, db
-from agentserver.core.encoding import dumps
+from agentserver import db
+from agentserver.background import eventloop
+from agentserver.encoding import dumps
 from agentserver.serving.process import held, serving
 from agentserver.store import items
 from agentserver.store.models import StoreItem
@@ -23,7 +24,7 @@ class Command(BaseCommand):
             self._report(max(show, 0))
             return
         # As in the scheduler, a custom checkpointer must be open to be deleted from.
-        with held(serving("scheduler"), lambda work: bridge.spawn(work).result()):
+        with held(serving("scheduler"), lambda work: eventloop.spawn(work).result()):
             threads = sum(db.call(ttl.sweep, sys.maxsize, discarded=kind) for kind in (False, True))
             self.stdout.write(
                 f"Threads swept: {threads}\nStore items deleted: {db.call(items.sweep)}"

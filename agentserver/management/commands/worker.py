@@ -1,14 +1,17 @@
+import os
+import socket
+import sys
 from typing import Any
 
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
+from agentserver.celery import app
 from agentserver.management.base import ServingCommand
-from agentserver.serving.workers import execute_runs
 
 
 class Command(ServingCommand):
-    help = "Execute runs in one Celery worker."
+    help = "Execute runs. This is `celery -A agentserver worker`, without its banner and gossip."
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
@@ -22,4 +25,13 @@ class Command(ServingCommand):
     def handle(self, *args: Any, n_jobs_per_worker: int, **options: Any) -> None:
         if n_jobs_per_worker < 1:
             raise CommandError("A worker needs --n-jobs-per-worker (N_JOBS_PER_WORKER) above 0.")
-        execute_runs(n_jobs_per_worker)
+        worker = app.Worker(
+            hostname=f"worker-{os.getpid()}@{socket.gethostname()}",
+            concurrency=n_jobs_per_worker,
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        worker.start()
+        sys.exit(worker.exitcode)

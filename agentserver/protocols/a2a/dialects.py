@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
 
 METHODS_OF_1_0 = {
     "SendMessage": "message/send",

@@ -4,8 +4,8 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from agentserver.core.auth import User
-from agentserver.core.encoding import Json, loads, plain
+from agentserver.auth.callers import User
+from agentserver.encoding import Json, loads, plain
 from agentserver.protocols import conversation
 from agentserver.protocols.a2a import requests, tasks
 from agentserver.protocols.a2a.tasks import Task

@@ -4,8 +4,8 @@ from typing import Any
 
 from rest_framework import serializers
 
-from agentserver.core.encoding import Json, dumps
-from agentserver.core.serializers import Id, Items, Object, Options, Text
+from agentserver.api.serializers import Id, Items, Object, Options, Text
+from agentserver.encoding import Json, dumps
 
 MESSAGE_ID = "a2a_message_id"
 """In a message's `response_metadata`. As its own id, a reused one would overwrite an old turn."""

@@ -1,24 +1,24 @@
 """Starting, finding and cancelling tasks. A task has the id of its first run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from uuid import UUID, uuid4
 
 from django.db import transaction
 from django.db.models import Q
 
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Invalid, NotFound
-from agentserver.core.serializers import validated
+from agentserver.api.errors import Invalid, NotFound
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json
 from agentserver.protocols import conversation, interrupts
 from agentserver.protocols.a2a import requests
 from agentserver.protocols.jsonrpc import RpcError
 from assistants.models import Assistant
-from runs import admission, operations
+from runs import admission, lifecycle, operations
 from runs.admission import Origin
+from runs.audit import Reason
 from runs.models import CancelAction, Run, RunStatus
-from runs.serializers import RunCreate
-from threads import access
+from runs.serializers import run_options
+from threads import access, snapshots
 from threads.models import Thread, ThreadStatus
 
 NOT_FOUND = -32001
@@ -89,7 +89,7 @@ def send(caller: Caller, assistant: Assistant, given: Json, origin: Origin, mode
     _require_messages(caller, assistant)
     options |= {"input": requests.as_input(message), "if_not_exists": "create"}
     thread_id = message.get("contextId") or uuid4()
-    run = admission.admit(caller, thread_id, validated(RunCreate, options), origin)
+    run = admission.admit(caller, thread_id, run_options(options), origin)
     return Task(run.pk, run)
 
 
@@ -99,23 +99,24 @@ def _require_messages(caller: Caller, assistant: Assistant) -> None:
         raise Invalid(f"The graph {assistant.graph_id!r} needs `messages` in its input for A2A.")
 
 
-@transaction.atomic
 def cancel(caller: Caller, task: Task) -> Task:
-    thread_id = task.run.thread_id
-    thread = access.lock(thread_id, operations.may_cancel(caller, thread_id, [task.run.pk]))
-    task = latest(task)
-    if not task.run.finished:
-        operations.cancel(caller, thread_id, [task.run.pk], CancelAction.INTERRUPT)
-    elif task.awaits_input(thread):
-        Run.objects.filter(pk=task.run.pk).update(metadata={**task.run.metadata, CANCELED: True})
-    else:
-        raise RpcError(NOT_CANCELABLE, f"Task {task.id} has ended.")
+    allowed = operations.may_cancel(caller, task.run.thread_id, [task.run.pk])
+    with transaction.atomic():
+        thread, task = access.lock(task.run.thread_id, allowed), latest(task)
+        if not task.run.finished:
+            lifecycle.cancel(thread, [task.run.pk], CancelAction.INTERRUPT, Reason.of(caller))
+        elif task.awaits_input(thread):
+            metadata = {**task.run.metadata, CANCELED: True}
+            Run.objects.filter(pk=task.run.pk).update(metadata=metadata)
+            snapshots.save(thread)  # So that an answer on its way sees the change.
+        else:
+            raise RpcError(NOT_CANCELABLE, f"Task {task.id} has ended.")
     return task
 
 
-@transaction.atomic
+@access.retry_if_changed
 def _resume(caller: Caller, task: Task, message: Json, options: Json, origin: Origin) -> Task:
-    thread = access.lock(task.run.thread_id)
+    thread, options = access.find(task.run.thread_id), dict(options)
     if message.get("contextId", thread.pk) != thread.pk:
         raise Invalid(f"message.contextId: Task {task.id} belongs to another context.")
     if not latest(task).awaits_input(thread):
@@ -123,4 +124,5 @@ def _resume(caller: Caller, task: Task, message: Json, options: Json, origin: Or
     if waiting := interrupts.unanswered(thread):  # Otherwise it is at a breakpoint, and goes on.
         options["command"] = {"resume": interrupts.addressed(requests.as_answer(message), waiting)}
     options["metadata"][_RESUMES] = str(task.id)
-    return Task(task.id, admission.admit(caller, thread.pk, validated(RunCreate, options), origin))
+    origin = replace(origin, decided_on=thread)
+    return Task(task.id, admission.admit(caller, thread.pk, run_options(options), origin))

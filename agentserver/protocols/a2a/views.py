@@ -7,10 +7,11 @@ from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, endpoint, reply
-from agentserver.core.encoding import Json
-from agentserver.core.errors import BadRequest
-from agentserver.core.serializers import Options, Text, validated
+from agentserver.api.errors import BadRequest
+from agentserver.api.responses import reply
+from agentserver.api.serializers import Options, Text, validated
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import Json
 from agentserver.protocols import conversation, jsonrpc
 from agentserver.protocols.a2a import dialects, reports, requests, tasks
 from agentserver.protocols.a2a.tasks import Task

@@ -1,25 +1,25 @@
-"""The commands that HTTP and WebSocket share. Each runs on a database thread."""
+"""The commands that HTTP and WebSocket share. Each runs on a request thread."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
-from django.db import transaction
 from rest_framework import serializers
 
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Invalid
-from agentserver.core.events.entries import UNKNOWN_NUMBER, EventId
-from agentserver.core.serializers import Anything, Items, Options, Text, validated
+from agentserver.api.errors import Invalid
+from agentserver.api.serializers import Anything, Items, Options, Text, validated
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json
+from agentserver.events.entries import UNKNOWN_NUMBER, EventId
 from agentserver.protocols import interrupts
 from agentserver.protocols.events import driver, inspection, wire
 from agentserver.protocols.events.errors import Refusal
 from runs import admission
 from runs.admission import Origin
 from runs.models import Run
-from runs.serializers import RunCreate
+from runs.options import RunOptions
+from runs.serializers import run_options
 from threads import access
 from threads.models import Thread
 
@@ -54,40 +54,38 @@ def answer(context: Context, command: Json) -> Json:
     return {"type": "success", "id": command["id"], **handler(context, command["params"])}
 
 
-@transaction.atomic
+@access.retry_if_changed
 def _start(context: Context, params: Json) -> Json:
     """On a thread that waits for an answer, the input is that answer."""
     options = _options({**params, "command": None, "if_not_exists": "create"})
-    may_answer = options.get("input") is not None and not options.get("checkpoint")
-    if may_answer and (waiting := _waiting(context)):
-        options["command"] = {"resume": interrupts.addressed(options.pop("input"), waiting)}
-    return _admit(context, options)
+    if options.execution.input is None or options.execution.checkpoint:
+        return _admit(context, options)
+    # No handler has been asked, so nothing is refused until one has said who may know.
+    thread = access.peek(context.thread_id)
+    if waiting := interrupts.unanswered(thread) if thread else []:
+        if len(waiting) > 1:
+            access.readable(context.caller, context.thread_id)
+        command = {"resume": interrupts.addressed(options.execution.input, waiting)}
+        execution = replace(options.execution, input=None, command=command)
+        options = replace(options, execution=execution)
+    return _admit(context, options, decided_on=thread)
 
 
-def _waiting(context: Context) -> list[str]:
-    """Asks no handler, so it must not refuse: admission has yet to decide who may know."""
-    thread = access.try_lock(context.thread_id)
-    waiting = interrupts.unanswered(thread) if thread else []
-    if len(waiting) > 1:
-        access.readable(context.caller, context.thread_id)
-    return waiting
-
-
-@transaction.atomic
+@access.retry_if_changed
 def _respond(context: Context, params: Json) -> Json:
     if "responses" in params:
         given = validated(_Answers, params)["responses"]
     else:
         given = [validated(_Answer, params)]
     answers = {each["interrupt_id"]: each["response"] for each in given}
-    thread = _locked(context)
+    thread = access.readable(context.caller, context.thread_id)
     if unknown := answers.keys() - set(interrupts.unanswered(thread)):
         raise Refusal(
             "no_such_interrupt", f"Interrupt {min(unknown)} is not waiting for an answer."
         )
     command = {"resume": answers, "update": params.get("update"), "goto": params.get("goto")}
     own = {"assistant_id": _assistant_of(thread), "command": command, "input": None}
-    return _admit(context, _options({**params, **own}))
+    return _admit(context, _options({**params, **own}), decided_on=thread)
 
 
 def _fork(context: Context, params: Json) -> Json:
@@ -98,21 +96,17 @@ def _fork(context: Context, params: Json) -> Json:
     return {**started, "result": {**started["result"], "thread_id": thread.pk}}
 
 
-def _locked(context: Context) -> Thread:
-    return access.lock(context.thread_id, access.allowed(context.caller, "read", context.thread_id))
-
-
 def _assistant_of(thread: Thread) -> str | None:
     return thread.state_config.get("configurable", {}).get("assistant_id") or thread.graph_id
 
 
-def _options(params: Json) -> Json:
+def _options(params: Json) -> RunOptions:
     """On the ordinary streams, these runs show their values."""
-    return validated(RunCreate, {**params, "stream_mode": None, "stream_subgraphs": None})
+    return run_options({**params, "stream_mode": None, "stream_subgraphs": None})
 
 
-def _admit(context: Context, options: Json) -> Json:
-    origin = replace(context.origin, driver=driver.NAME)
+def _admit(context: Context, options: RunOptions, **origin_fields: Any) -> Json:
+    origin = replace(context.origin, driver=driver.NAME, **origin_fields)
     run = admission.admit(context.caller, context.thread_id, options, origin)
     return {"result": {"run_id": run.pk}, "meta": {"applied_through_seq": _seq_before(run)}}
 

@@ -1,11 +1,13 @@
 """The worker's side of a run that streams on the event protocol."""
 
+from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
-from langgraph.pregel import Pregel
-
-from agentserver.core import compat
+from agentserver import compat
+from agentserver.graphs import Graph
 from agentserver.protocols.events import errors, wire
+from agentserver.protocols.events.translation import Translator as ProtocolTranslator
 from agentserver.protocols.events.wire import Namespace, Topic
 from runs import admission
 from runs.execution import drivers, resumption
@@ -30,18 +32,16 @@ class EventDriver(drivers.Driver):
                 self._request_input(interrupt)
         return summary
 
-    async def input(self, graph: Pregel, head: Any) -> Any:
+    async def input(self, graph: Graph, head: Any) -> Any:
         if answered := await self._answered(graph, head):
             self.log(Topic("input", (), "input.answered"), {"interrupt_ids": answered})
         return await super().input(graph, head)
 
-    async def stream(self, graph: Pregel, input: Any, config: Any) -> None:
-        # Imported here, since it needs parts of LangGraph that some versions lack.
-        from agentserver.protocols.events import v3
-
-        translator = v3.Translator(self.log, self.attempt.emit, self.asked_in)
+    async def stream(self, graph: Graph, input: Any, config: Any) -> None:
+        translator = ProtocolTranslator(self.log, self.attempt.emit, self.asked_in)
+        events = graph.stream(input, config, replace(self.stream_options(), format="protocol"))
         try:
-            async with await v3.events(graph, input, config, self.options(graph)) as events:
+            async with aclosing(events):
                 async for event in events:
                     translator.take(event)
                     await self.attempt.keep_pace()
@@ -54,14 +54,14 @@ class EventDriver(drivers.Driver):
     def log(self, topic: Topic, data: Any, **more: Any) -> None:
         self.attempt.log.emit(topic.name(), wire.params(topic.namespace, data, **more))
 
-    async def _answered(self, graph: Pregel, head: Any) -> list[str]:
+    async def _answered(self, graph: Graph, head: Any) -> list[str]:
         """The ids of the interrupts that this run answers. A bare answer does not name them."""
-        resume = (self.kwargs["command"] or {}).get("resume")
+        resume = (self.options.command or {}).get("resume")
         if resume is None:
             return []
         if resumption.is_map(resume):
             return list(resume)
-        waiting = (await graph.aget_state(head)).interrupts
+        waiting = (await graph.state(head)).interrupts
         # LangGraph refuses a bare answer when several are waiting.
         return [waiting[0].id] if len(waiting) == 1 else []
 

@@ -1,8 +1,8 @@
 """Refusals in the protocol's shape."""
 
-from agentserver.core import compat
-from agentserver.core.encoding import Json
-from agentserver.core.errors import explained
+from agentserver import compat
+from agentserver.api.errors import explained
+from agentserver.encoding import Json
 
 _CODES = {
     **dict.fromkeys((400, 404, 409, 413, 422), "invalid_argument"),

@@ -10,11 +10,11 @@ import orjson
 from django.conf import settings
 from django.utils import timezone
 
-from agentserver.core import db
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json, loads
-from agentserver.core.events.closing import Closing
-from agentserver.core.events.entries import Event, EventId
+from agentserver import db
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json, loads
+from agentserver.events.closing import Closing
+from agentserver.events.entries import Event, EventId
 from agentserver.protocols.events import wire
 from agentserver.protocols.events.errors import Refusal
 from agentserver.protocols.events.wire import Numbered, Topic
@@ -44,7 +44,7 @@ async def batches(
     """`thread` is what `readable_if_there` gave. Ends if the thread is deleted."""
     thread = thread or await _once_created(caller, thread_id)
     reading = _Reading(thread_id, since)
-    async with aclosing(await db.run(following.thread_resumed, thread, "-")) as logged:
+    async with aclosing(await db.run_request(following.thread_resumed, thread, "-")) as logged:
         async for batch in logged:
             yield [item for event in batch for item in await reading.items(event)]
 
@@ -68,7 +68,9 @@ async def _once_created(caller: Caller, thread_id: UUID) -> Thread:
     async with watching(thread_id) as watch:
         while True:
             await watch.woken()
-            if thread := await db.run(db.patiently, readable_if_there, caller, thread_id):
+            if thread := await db.run_request(
+                db.retry_during_outage, readable_if_there, caller, thread_id
+            ):
                 return thread
 
 
@@ -117,7 +119,7 @@ class _Reading:
         self._requests, self._paused = [], False
         if seq <= self._position:
             return []
-        run = await db.run(db.patiently, _run, run_id)
+        run = await db.run(db.retry_during_outage, _run, run_id)
         if metadata.get("status") != "run_done":
             requests, data = [], {"event": "running"}
         elif not self._position and _long_over(run):
@@ -133,7 +135,10 @@ class _Reading:
             return False
         if found.number > 1:
             return True
-        return await db.run(db.patiently, _last_seq_before, self._thread_id, found) > self._position
+        return (
+            await db.run(db.retry_during_outage, _last_seq_before, self._thread_id, found)
+            > self._position
+        )
 
 
 def _run(run_id: str) -> Run | None:

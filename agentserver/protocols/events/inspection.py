@@ -6,12 +6,13 @@ from django.conf import settings
 from langgraph.types import StateSnapshot
 from rest_framework import serializers
 
-from agentserver.core import bridge, redis
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json, loads
-from agentserver.core.events import reader
-from agentserver.core.events.entries import EventId
-from agentserver.core.serializers import Id, Items, Options, Text, validated
+from agentserver import redis
+from agentserver.api.serializers import Id, Items, Options, Text, validated
+from agentserver.auth.callers import Caller
+from agentserver.background import eventloop
+from agentserver.encoding import Json, loads
+from agentserver.events import reader
+from agentserver.events.entries import EventId
 from agentserver.protocols.events import feed, wire
 from agentserver.protocols.events.errors import Refusal
 from agentserver.protocols.events.wire import Namespace
@@ -43,7 +44,7 @@ def tree(caller: Caller, thread: Thread, params: Json) -> Json:
         raise Refusal("no_such_run", "The thread has no such run.")
     status = feed.ending(run)["event"] if run.finished else "running"
     nodes: dict[Namespace, Json] = {(): _node((), run.graph_id, status)}
-    for namespace, data in bridge.call(_subgraph_lifecycles(run)):
+    for namespace, data in eventloop.call(_subgraph_lifecycles(run)):
         if namespace not in nodes:
             nodes[namespace] = _node(namespace, data.get("graph_name", ""), "started")
             nodes.get(namespace[:-1], nodes[()])["children"].append(nodes[namespace])

@@ -11,12 +11,13 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
 
-from agentserver.core import db, http
-from agentserver.core.api import ApiView, parsed_id
-from agentserver.core.encoding import Json, dumps
-from agentserver.core.errors import Invalid, TooLarge
-from agentserver.core.parsing import parsed_json
-from agentserver.core.serializers import Options, Text, validated
+from agentserver import db
+from agentserver.api.errors import Invalid, TooLarge
+from agentserver.api.parsers import parsed_json
+from agentserver.api.serializers import Options, Text, validated
+from agentserver.api.views import ApiView, parsed_id
+from agentserver.encoding import Json, dumps
+from agentserver.project import http
 from agentserver.protocols.events import commands, errors, feed
 from agentserver.protocols.events.subscriptions import Subscription
 from agentserver.protocols.events.wire import Numbered
@@ -53,7 +54,7 @@ class EventSocket(AsyncWebsocketConsumer):
             errors.require_support()
             self._caller = self.scope["caller"]
             self._thread_id = parsed_id("thread_id", self.scope["url_route"]["kwargs"]["thread_id"])
-            await db.run(self._thread)
+            await db.run_request(self._thread)
         except Exception as error:
             await self._close_for(error)
 
@@ -82,14 +83,14 @@ class EventSocket(AsyncWebsocketConsumer):
         elif command["method"] == "subscription.unsubscribe":
             await self._unsubscribe(command)
         else:
-            await self._send(await db.run(self._answer, command))
+            await self._send(await db.run_request(self._answer, command))
 
     async def _subscribe(self, command: Json) -> None:
         """Reading starts again, to replay for the newcomer. The others skip what they have had."""
         subscription, subscription_id = Subscription.of(command["params"]), str(uuid4())
         if len(self._subscriptions) >= _MOST_SUBSCRIPTIONS:
             raise Invalid(f"A socket holds at most {_MOST_SUBSCRIPTIONS} subscriptions.")
-        thread = await db.run(self._thread)
+        thread = await db.run_request(self._thread)
         async with self._sending:
             self._stop_reading()
         self._subscriptions[subscription_id] = subscription

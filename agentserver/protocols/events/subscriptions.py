@@ -5,7 +5,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from agentserver.core.serializers import Items, Options, Text, validated
+from agentserver.api.serializers import Items, Options, Text, validated
 from agentserver.protocols.events.wire import Namespace, Numbered, Topic
 
 CHANNELS = (

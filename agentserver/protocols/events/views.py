@@ -7,9 +7,10 @@ from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, LiveResponse, endpoint, reply
-from agentserver.core.encoding import dumps
-from agentserver.core.serializers import validated
+from agentserver.api.responses import LiveResponse, reply
+from agentserver.api.serializers import validated
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import dumps
 from agentserver.protocols.events import commands, errors, feed
 from agentserver.protocols.events.subscriptions import EventFilter, Subscription
 from agentserver.protocols.events.wire import Numbered

@@ -4,8 +4,8 @@ import time
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from agentserver.core.encoding import dumps, loads
-from agentserver.core.events.entries import PRIVATE, EventId
+from agentserver.encoding import dumps, loads
+from agentserver.events.entries import PRIVATE, EventId
 
 Namespace = tuple[str, ...]
 

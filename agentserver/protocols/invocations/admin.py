@@ -1,6 +1,6 @@
 from django.contrib import admin
 
-from agentserver.core.admin import ReadOnlyAdmin
+from agentserver.console.readonly import ReadOnlyAdmin
 from agentserver.protocols.invocations.models import Invocation
 
 

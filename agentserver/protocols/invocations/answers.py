@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
 
 _COMMAND_KEYS = {"resume", "update", "goto"}
 

@@ -1,6 +1,6 @@
 from django.apps import AppConfig
 
-from agentserver.core import lifespan
+from agentserver.background import lifespan
 
 
 class InvocationsConfig(AppConfig):

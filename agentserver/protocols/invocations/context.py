@@ -27,7 +27,7 @@ class InvocationContext:
     """A turn that fails is not retried."""
 
     def __init__(self, attempt: Attempt) -> None:
-        run, given = attempt.run, attempt.run.kwargs["input"]
+        run, given = attempt.run, attempt.run.options.input
         self._attempt = attempt
         self.input: dict[str, Any] = given["turn"]
         self.task_id, self.input_id = str(run.thread_id), self.input["invocation_id"]

@@ -1,22 +1,20 @@
 """A turn in the worker: the message becomes the graph's input, and its state the result."""
 
 import logging
-from contextlib import aclosing
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
-from agentserver.core import runconfig
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
+from agentserver.graphs import Graph, runconfig
 from agentserver.protocols.invocations import hosts, interrupts, results
 from agentserver.protocols.invocations.context import InvocationContext
 from agentserver.protocols.invocations.hooks import last_ai_message
 from runs.execution.attempt import Attempt
 from runs.execution.drivers import Driver
-from runs.execution.rehearsal import RefusedUpdateError
 from runs.execution.translation import Translator
+from runs.execution.updates import RefusedUpdateError
 from threads import state
 from threads.models import ThreadStatus
 from threads.snapshots import Summary
@@ -66,7 +64,7 @@ class InvocationDriver(Driver):
             "metadata": {**ours["metadata"], **theirs.get("metadata", {}), **ids},
         }
 
-    async def input(self, graph: Pregel, head: Any) -> Any:
+    async def input(self, graph: Graph, head: Any) -> Any:
         is_text = not isinstance(self.message, list)
         if is_text and self.run.attempt == 1 and self._thread_was(ThreadStatus.IDLE):
             return self._text_input()
@@ -85,15 +83,9 @@ class InvocationDriver(Driver):
             raise _asking_again(snapshot)
         return await self.with_tool_calls_closed(graph, head, given)
 
-    async def stream(self, graph: Pregel, input: Any, config: Any) -> Summary | None:
+    def translator(self) -> Translator:
         modes = ["messages-tuple"] if self.context.input["stream"] else []
-        translator = Translator(modes, subgraphs=False, emit=self._emit_token)
-        parts: Any = graph.astream(input, config, **self.options(graph), **translator.options())
-        async with aclosing(parts):
-            async for part in parts:
-                translator.take(part)
-                await self.attempt.keep_pace()
-        return translator.final_state(graph)
+        return Translator(modes, subgraphs=False, emit=self._emit_token)
 
     def _emit_token(self, _: str, payload: Any) -> None:
         if isinstance(message := payload[0], AIMessage) and (text := str(message.text)):
@@ -104,7 +96,7 @@ class InvocationDriver(Driver):
 
     def _text_input(self) -> Any:
         """With the text of turns that this one superseded before they began, where it can join."""
-        texts = [text for text in self.kwargs["input"]["waiting"] if not isinstance(text, list)]
+        texts = [text for text in self.options.input["waiting"] if not isinstance(text, list)]
         inputs = [self.host.build_input(text) for text in (*texts, self.message)]
         if all(isinstance(each, dict) and type(each.get("messages")) is list for each in inputs):
             return {**inputs[-1], "messages": [m for each in inputs for m in each["messages"]]}

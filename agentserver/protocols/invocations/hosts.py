@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
-from typing import Any
 
-from agentserver.core import graphs, project, usercode
-from agentserver.core.env import ConfigError
-from agentserver.core.lifespan import Role
+from agentserver import graphs, project
+from agentserver.background.lifespan import Role
+from agentserver.project import usercode
+from agentserver.project.env import ConfigError
 from agentserver.protocols.invocations.hooks import Hooks
 
 
@@ -33,8 +33,7 @@ def main_graph() -> str | None:
 @cache
 def of_graph(graph_id: str) -> Hooks:
     """Raises `ValueError` if the graph cannot take a message."""
-    source: Any = graphs.load()[graph_id]
-    graph = getattr(source, "build", source)  # A factory is given as its function.
+    graph = graphs.load()[graph_id].target  # A factory is given as its function.
     reference = section().host if graph_id == main_graph() else None
     named = usercode.load(reference, "invocations.host") if reference else Hooks
     if isinstance(named, Hooks):

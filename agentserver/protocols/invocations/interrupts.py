@@ -7,7 +7,7 @@ from typing import Any
 
 from langgraph.types import Command, Interrupt, StateSnapshot
 
-from agentserver.core.encoding import Json, dumps
+from agentserver.encoding import Json, dumps
 from agentserver.protocols.invocations import answers
 from threads.commands import to_command
 

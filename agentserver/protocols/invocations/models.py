@@ -1,6 +1,6 @@
 from django.db import models
 
-from agentserver.core.fields import JsonTextField
+from agentserver.db.fields import JsonTextField
 
 
 class Invocation(models.Model):

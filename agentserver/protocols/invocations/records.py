@@ -1,4 +1,4 @@
-"""Finding, settling and removing invocations, each behind the gate of its session's thread."""
+"""Finding, settling and removing invocations, as the handlers of their threads allow."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from uuid import UUID
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json
-from agentserver.core.errors import NotFound
+from agentserver.api.errors import NotFound
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json
 from agentserver.protocols.invocations import results
 from agentserver.protocols.invocations.models import Invocation
 from runs import operations

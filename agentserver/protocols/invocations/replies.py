@@ -6,9 +6,9 @@ from uuid import UUID
 
 from django.http import HttpResponse
 
-from agentserver.core import db
-from agentserver.core.api import reply
-from agentserver.core.encoding import Json, dumps
+from agentserver import db
+from agentserver.api.responses import reply
+from agentserver.encoding import Json, dumps
 from agentserver.protocols.invocations import driver, records, results
 from runs.streams.following import Batches
 from runs.streams.results import when_over
@@ -33,7 +33,7 @@ async def frames(events: Batches, key: UUID) -> AsyncGenerator[bytes, None]:
             has_spoken = has_spoken or any(event.name == _TOKEN for event in batch)
             if chunk := b"".join(_passed_on(event.name, event.data) for event in batch):
                 yield chunk
-    yield _ending(await db.run(db.patiently, records.result_of, key), has_spoken)
+    yield _ending(await db.run(db.retry_during_outage, records.result_of, key), has_spoken)
 
 
 def _passed_on(name: bytes, data: bytes) -> bytes:

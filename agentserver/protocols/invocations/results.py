@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agentserver.core.encoding import Json
+from agentserver.encoding import Json
 from threads.snapshots import Summary
 
 _HTTP_STATUS = {"invalid_hitl_input": 400, "steering_queue_full": 429, "internal_error": 500}

@@ -5,16 +5,15 @@ from uuid import UUID
 
 from django.db import IntegrityError, transaction
 
-from agentserver.core import db, runconfig
-from agentserver.core.auth import Caller
-from agentserver.core.encoding import Json
-from agentserver.core.errors import Conflict, NotFound
-from agentserver.core.serializers import validated
+from agentserver.api.errors import Conflict, NotFound
+from agentserver.auth.callers import Caller
+from agentserver.encoding import Json
+from agentserver.graphs import runconfig
 from agentserver.protocols.invocations import driver, records, results
 from agentserver.protocols.invocations.models import Invocation
 from runs import admission
 from runs.models import Run, RunStatus, Strategy
-from runs.serializers import RunCreate
+from runs.serializers import run_options
 from threads import access
 from threads.models import Thread
 
@@ -32,11 +31,11 @@ class Turn:
     steers: bool
 
 
+@access.retry_if_changed
 def begin(caller: Caller, turn: Turn) -> tuple[Invocation, Run | None]:
     """There is no run if the turn was refused; the invocation's result then says why."""
     try:
-        with transaction.atomic():
-            return _begin(caller, turn, _locked(turn.thread_id))
+        return _begin(caller, turn, access.peek(turn.thread_id))
     except IntegrityError:
         raise Conflict(f"Invocation {turn.input['invocation_id']} already exists.") from None
     except NotFound as error:
@@ -45,27 +44,24 @@ def begin(caller: Caller, turn: Turn) -> tuple[Invocation, Run | None]:
         raise
 
 
-def _locked(thread_id: UUID) -> Thread | None:
-    if thread := access.try_lock(thread_id):
-        return thread
-    # A session's first turns have no row to queue on.
-    db.execute("SELECT pg_advisory_xact_lock(%(key)s)", {"key": thread_id.int % 2**62})
-    return access.try_lock(thread_id)
-
-
 def _begin(caller: Caller, turn: Turn, thread: Thread | None) -> tuple[Invocation, Run | None]:
     waiting = _waiting(thread) if thread and thread.unfinished_runs and turn.steers else []
     if thread and (refusal := _refusal(turn, thread, waiting)):
         access.readable(caller, thread.pk)
-        return _record(turn, result=refusal, created_at=thread.now, ended_at=thread.now), None
-    run = _admit(caller, turn, thread, waiting)
-    return _record(turn, run_id=run.pk, created_at=run.created_at), run
+        with transaction.atomic():
+            if not (locked := access.try_lock(thread.pk)) or locked.version != thread.version:
+                raise access.ThreadChanged
+            return _record(turn, result=refusal, created_at=locked.now, ended_at=locked.now), None
+    request = _authorized(caller, turn, thread, waiting)
+    with transaction.atomic():
+        run = admission.commit(request)
+        return _record(turn, run_id=run.pk, created_at=run.created_at), run
 
 
 def _waiting(thread: Thread) -> list[object]:
     """The messages of turns that will be superseded before they begin."""
     queued = thread.runs.filter(status=RunStatus.PENDING, attempt=0).only("kwargs", "private")
-    inputs = [run.kwargs["input"] for run in queued if run.private.get("driver") == driver.NAME]
+    inputs = [run.options.input for run in queued if run.private.get("driver") == driver.NAME]
     return [text for each in inputs for text in (*each["waiting"], each["turn"]["message"])]
 
 
@@ -86,7 +82,9 @@ def _latest_accepted(thread: Thread) -> str | None:
     return accepted.order_by("-created_at").values_list("invocation_id", flat=True).first()
 
 
-def _admit(caller: Caller, turn: Turn, thread: Thread | None, waiting: list[object]) -> Run:
+def _authorized(
+    caller: Caller, turn: Turn, thread: Thread | None, waiting: list[object]
+) -> admission.Authorized:
     config = dict(turn.config)
     # A hook's values often come from headers, so they are kept from whoever can read the run.
     private = runconfig.own_values(config.pop("configurable", {}))
@@ -104,8 +102,10 @@ def _admit(caller: Caller, turn: Turn, thread: Thread | None, waiting: list[obje
         "if_not_exists": "reject" if thread else "create",
         "durability": "sync",
     }
-    origin = admission.Origin(private_configurable=private, driver=driver.NAME, derived_thread=True)
-    return admission.admit(caller, turn.thread_id, validated(RunCreate, options), origin)
+    origin = admission.Origin(
+        private_configurable=private, driver=driver.NAME, derived_thread=True, decided_on=thread
+    )
+    return admission.authorize(caller, turn.thread_id, run_options(options), origin)
 
 
 def _record(turn: Turn, **fields: object) -> Invocation:

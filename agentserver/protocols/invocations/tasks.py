@@ -2,12 +2,12 @@ from datetime import timedelta
 
 from django.db.models.functions import Now
 
-from agentserver.core.chores import chore, delete_in_batches
+from agentserver.background import periodic
 from agentserver.protocols.invocations.models import Invocation
 
 _KEPT_FOR = timedelta(days=30)
 
 
-@chore(every=30)
+@periodic.task(every=30)
 def forget_old_invocations() -> None:
-    delete_in_batches(Invocation.objects.filter(ended_at__lt=Now() - _KEPT_FOR))
+    periodic.delete_in_batches(Invocation.objects.filter(ended_at__lt=Now() - _KEPT_FOR))

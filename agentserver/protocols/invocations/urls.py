@@ -4,8 +4,8 @@ from agentserver.protocols.invocations import views
 
 _ROUTES = {
     "invocations": views.Invoke,
-    "invocations/<invocation_id>": views.One,
-    "invocations/<invocation_id>/cancel": views.Cancel,
+    "invocations/<invocation_id>": views.InvocationDetail,
+    "invocations/<invocation_id>/cancel": views.CancelInvocation,
 }
 
 urlpatterns = [

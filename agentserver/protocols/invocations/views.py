@@ -11,12 +11,13 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema, inline_serial
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, LaterResponse, LiveResponse, reply
-from agentserver.core.auth import User
-from agentserver.core.errors import BadRequest, NotFound, explained
-from agentserver.core.serializers import Anything
-from agentserver.protocols.invocations import arrival, hosts, records, replies, results, sessions
-from agentserver.protocols.invocations.arrival import ID
+from agentserver.api.errors import BadRequest, NotFound, explained
+from agentserver.api.responses import LaterResponse, LiveResponse, reply
+from agentserver.api.serializers import Anything
+from agentserver.api.views import ApiView
+from agentserver.auth.callers import User
+from agentserver.protocols.invocations import hosts, parsing, records, replies, results, sessions
+from agentserver.protocols.invocations.parsing import ID
 from assistants import operations as assistants
 from runs.streams import following
 
@@ -47,7 +48,7 @@ class InvocationsView(ApiView):
     def initial(self, request: Request, *args: Any, **path: Any) -> None:
         self.ids = self.default_ids(request, **path)
         super().initial(request, *args, **path)
-        named = arrival.header(request, "x-agent-user-id") if settings.TRUST_USER_HEADER else None
+        named = parsing.header(request, "x-agent-user-id") if settings.TRUST_USER_HEADER else None
         if named and not (self.caller.user or self.caller.rules):
             self.caller = replace(self.caller, user=User({"identity": named}))
         self.user_id = named or self.caller.identity
@@ -71,7 +72,7 @@ class InvocationsView(ApiView):
 
 class Invoke(InvocationsView):
     def default_ids(self, request: Request, **path: str) -> dict[str, str]:
-        return {_SESSION: arrival.session_id(request), _INVOCATION: arrival.invocation_id(request)}
+        return {_SESSION: parsing.session_id(request), _INVOCATION: parsing.invocation_id(request)}
 
     @_described(
         request=_BODY,
@@ -83,7 +84,7 @@ class Invoke(InvocationsView):
     )
     def post(self, request: Request, assistant_id: str | None = None) -> HttpResponse:
         """Take one turn of a session: wait for the reply, stream it, or leave it running."""
-        turn, background = arrival.turn(request, self._names(), *self._target(assistant_id))
+        turn, background = parsing.turn(request, self._names(), *self._target(assistant_id))
         invocation, run = sessions.begin(self.caller, turn)
         if run is None:
             return replies.whole(invocation.result or results.INTERNAL_ERROR)
@@ -97,11 +98,11 @@ class Invoke(InvocationsView):
         response.keep_alive = b": keep-alive\n\n"
         return response
 
-    def _names(self) -> arrival.Names:
+    def _names(self) -> parsing.Names:
         if not ID.fullmatch(self.ids[_SESSION]):
             raise BadRequest("agent_session_id: Must be 1 to 256 of A-Z a-z 0-9 - _ . :")
-        call_id = arrival.header(self.request, "x-agent-foundry-call-id")
-        return arrival.Names(self.ids[_SESSION], self.ids[_INVOCATION], self.user_id, call_id)
+        call_id = parsing.header(self.request, "x-agent-foundry-call-id")
+        return parsing.Names(self.ids[_SESSION], self.ids[_INVOCATION], self.user_id, call_id)
 
     def _target(self, assistant_id: str | None) -> tuple[str, str]:
         if assistant_id:
@@ -114,14 +115,14 @@ class Invoke(InvocationsView):
         )
 
 
-class One(InvocationsView):
+class InvocationDetail(InvocationsView):
     @_described()
     def get(self, request: Request, invocation_id: str, **_: str) -> HttpResponse:
         """An invocation's status, with its response or error once it is over."""
         return reply(records.progress(records.readable(self.caller, self.user_id, invocation_id)))
 
 
-class Cancel(InvocationsView):
+class CancelInvocation(InvocationsView):
     @_described()
     def post(self, request: Request, invocation_id: str, **_: str) -> HttpResponse:
         """Stop an invocation. One that is already over stays as it is."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from agentserver.core import project
-from agentserver.core.auth import Caller, User
-from agentserver.core.encoding import Json, dumps, plain
+from agentserver import project
+from agentserver.auth.callers import Caller, User
+from agentserver.encoding import Json, dumps, plain
 from agentserver.protocols import conversation
 from assistants import operations as assistants
 from assistants.models import Assistant

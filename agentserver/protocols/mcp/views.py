@@ -6,11 +6,11 @@ from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from agentserver import __version__
-from agentserver.core import db
-from agentserver.core.api import endpoint, no_content
-from agentserver.core.encoding import Json
-from agentserver.core.serializers import Object, Options, Text, validated
+from agentserver import __version__, db
+from agentserver.api.responses import no_content
+from agentserver.api.serializers import Object, Options, Text, validated
+from agentserver.api.views import endpoint
+from agentserver.encoding import Json
 from agentserver.protocols import jsonrpc
 from agentserver.protocols.jsonrpc import RpcError, RpcView
 from agentserver.protocols.mcp import tools
@@ -19,7 +19,7 @@ from assistants import operations as assistants
 from assistants.models import Assistant
 from runs import admission, operations
 from runs.models import Run
-from runs.serializers import RunCreate
+from runs.serializers import run_options
 from runs.streams import results
 from runs.views import origin_of
 
@@ -72,9 +72,15 @@ class Mcp(RpcView):
         tool = Tool.of(self.caller, assistants.runnable(self.caller, assistant_id))
         wanted = {"assistant_id": str(assistant_id), "input": tool.input(given["arguments"])}
         origin = origin_of(self, "mcp", wanted)
-        run = admission.admit(self.caller, None, validated(RunCreate, wanted), origin)
+        run = admission.admit(self.caller, None, run_options(wanted), origin)
         # Nobody could fetch the result afterwards, unless by repeating an Idempotency-Key.
-        cancel = partial(db.run, db.patiently, operations.cancel_for_disconnect, self.caller, run)
+        cancel = partial(
+            db.run_request,
+            db.retry_during_outage,
+            operations.cancel_for_disconnect,
+            self.caller,
+            run,
+        )
         return self.later(self._result(tool, run), on_disconnect=None if origin.key else cancel)
 
     async def _result(self, tool: Tool, run: Run) -> jsonrpc.Results:

@@ -7,7 +7,8 @@ from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
 
-from agentserver.core import env, http, project
+from agentserver import project
+from agentserver.project import env, http
 from agentserver.protocols.ui import bundler
 from agentserver.protocols.ui.bundler import Files, NoBundler
 from agentserver.protocols.ui.sources import Sources

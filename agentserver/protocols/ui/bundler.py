@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agentserver.core.env import ConfigError
+from agentserver.project.env import ConfigError
 from agentserver.protocols.ui.sources import Sources
 
 Files = dict[str, str]

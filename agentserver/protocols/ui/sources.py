@@ -10,8 +10,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agentserver.core.env import ConfigError
-from agentserver.core.project import Project, Section, local_path
+from agentserver.project.config import Project, Section, local_path
+from agentserver.project.env import ConfigError
 
 _CODE = {".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts", ".css"}
 _LOCK_FILES = {"yarn.lock", "pnpm-lock.yaml", "bun.lock"}

@@ -11,10 +11,10 @@ from django.utils.cache import get_conditional_response
 from django.utils.html import escape
 from rest_framework.request import Request
 
-from agentserver.core.api import ApiView, endpoint
-from agentserver.core.encoding import Json
-from agentserver.core.errors import NotFound
-from agentserver.core.serializers import Options, Text
+from agentserver.api.errors import NotFound
+from agentserver.api.serializers import Options, Text
+from agentserver.api.views import ApiView, endpoint
+from agentserver.encoding import Json
 from agentserver.protocols.ui import builds
 from agentserver.protocols.ui.bundler import Files
 

@@ -12,13 +12,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from agentserver.core import redis
-from agentserver.core.api import ApiView, endpoint, reply
-from agentserver.core.encoding import Json
-from agentserver.core.errors import DATABASE_FAULTS
-from agentserver.core.serializers import Options
-from agentserver.core.telemetry import metrics
+from agentserver import redis
+from agentserver.api.responses import reply
+from agentserver.api.serializers import Options
+from agentserver.api.views import ApiView, endpoint
+from agentserver.db import DATABASE_FAULTS
+from agentserver.encoding import Json
 from agentserver.serving.monitoring import gauges
+from agentserver.telemetry import metrics
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -12,8 +12,8 @@ from django.db.models import Min, Sum
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from agentserver.core import db, redis
-from agentserver.core.lifespan import Role
+from agentserver import db, redis
+from agentserver.background.lifespan import Role
 from runs.models import Lease, Run, RunStatus, WorkerProcess
 from threads.models import Thread
 
@@ -57,13 +57,13 @@ def of_deployment() -> dict[str, float]:
 
 
 def of_process() -> dict[str, float]:
-    opened, busy = db.usage()
+    opened, available = db.usage()
     readers: Any = redis.async_client().connection_pool
     idle = len(readers._available_connections)
     return {
         "pg_pool_max": settings.POSTGRES_POOL_SIZE,
         "pg_pool_size": opened,
-        "pg_pool_available": max(0, opened - busy),
+        "pg_pool_available": available,
         "redis_pool_max": readers.max_connections,
         "redis_pool_size": idle + len(readers._in_use_connections),
         "redis_pool_available": idle,

@@ -17,12 +17,12 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from agentserver import __version__
-from agentserver.core import db, env
-from agentserver.core.errors import DATABASE_FAULTS
-from agentserver.core.lifespan import Role
-from agentserver.core.telemetry import metrics, tracing
+from agentserver import __version__, db
+from agentserver.background.lifespan import Role
+from agentserver.db import DATABASE_FAULTS
+from agentserver.project import env
 from agentserver.serving.monitoring import gauges
+from agentserver.telemetry import metrics, tracing
 
 
 @contextmanager

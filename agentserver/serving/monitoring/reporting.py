@@ -5,10 +5,11 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 
-from agentserver.core import env, redis
-from agentserver.core.lifespan import Role
-from agentserver.core.telemetry import metrics
+from agentserver import redis
+from agentserver.background.lifespan import Role
+from agentserver.project import env
 from agentserver.serving.monitoring import gauges
+from agentserver.telemetry import metrics
 
 _EVERY_SECONDS = 3
 

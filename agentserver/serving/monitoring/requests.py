@@ -10,8 +10,9 @@ from typing import Any
 from django.urls import ResolverMatch
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentserver.core import headers, http
-from agentserver.core.telemetry import logs, metrics, tracing
+from agentserver.graphs import headers
+from agentserver.project import http
+from agentserver.telemetry import logs, metrics, tracing
 
 logger = logging.getLogger("agentserver.access")
 

@@ -6,7 +6,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from agentserver.core.events.entries import EventId
+from agentserver.events.entries import EventId
 from agentserver.protocols.events.wire import seq_of
 from tests.harness import Deployment, eventually
 from tests.protocols.events.wire import Wire, data, phases, until

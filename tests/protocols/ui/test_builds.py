@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from django.core.management import call_command
 
-from agentserver.core import project
-from agentserver.core.env import ConfigError
+from agentserver import project
 from agentserver.embedded.watcher import Watcher
+from agentserver.project.env import ConfigError
 from agentserver.protocols.ui import builds
 from agentserver.protocols.ui.sources import Sources
 from tests.harness import eventually

@@ -8,16 +8,17 @@ from types import SimpleNamespace
 
 from langgraph.checkpoint.base import id as checkpoint_ids
 
-from agentserver.core import bridge, db
+from agentserver import db
+from agentserver.background import eventloop
 from runs import claiming, signals
+from runs.execution import executor
 from runs.execution import worker as workers
-from runs.execution.attempt import Attempt
 from threads.checkpoints.run_saver import RunSaver
 
 NOTES = Path(os.environ["TEST_NOTES"])
 
 _first_attempts = {}
-_outcome, _store, _claim = Attempt._outcome, RunSaver._astore, claiming.claim
+_outcome, _store, _claim = executor._run_until_stopped, RunSaver._astore, claiming.claim
 
 
 def note(thread_id, line):
@@ -78,7 +79,7 @@ def _claim_with_mishap(worker, slots):
     claims = _claim(worker, slots)
     for claim in claims:
         if claim.run.metadata.get("blocks_the_loop_at_its_claim"):
-            bridge.loop().call_soon_threadsafe(block, claim.run.thread_id)
+            eventloop.get().call_soon_threadsafe(block, claim.run.thread_id)
     return claims
 
 
@@ -99,6 +100,6 @@ def _stall_once(run, **_):
 if os.environ.get("TEST_NEVER_LOOKS"):
     workers._LOOK_SECONDS = 3600
 signals.ended.connect(_stall_once)
-Attempt._outcome, RunSaver._astore = _outcome_with_mishap, _store_with_mishap
+executor._run_until_stopped, RunSaver._astore = _outcome_with_mishap, _store_with_mishap
 claiming.claim = _claim_with_mishap
 signals.ended.connect(_refuse_to_end)

@@ -1,0 +1,1 @@
+"""What DRF views share: the base view, parsers, serializer fields and errors."""

@@ -1,0 +1,100 @@
+"""What views answer with: JSON, a page of rows, or something that is not ready yet."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpResponse, StreamingHttpResponse
+from django.http.response import HttpResponseBase
+
+from agentserver import encoding
+from agentserver.api.errors import error_response
+from agentserver.background import eventloop
+from agentserver.encoding import Json
+
+
+def reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> HttpResponse:
+    return HttpResponse(encoding.dumps(value), "application/json", status, headers=headers)
+
+
+def no_content(status: int = 204) -> HttpResponse:
+    return HttpResponse(status=status)
+
+
+def sorted_by(rows: QuerySet, options: Json) -> QuerySet:
+    sign = "-" if options["sort_order"] == "desc" else ""
+    return rows.order_by(f"{sign}{options['sort_by']}", f"{sign}pk")
+
+
+def page(rows: QuerySet, options: Json, show: Callable[[Any], Json]) -> HttpResponse:
+    """Answer with one page of rows. The total goes one row past it: a count would read them all."""
+    offset, limit = options["offset"], options["limit"]
+    found = list(rows[offset : offset + limit + 1])
+    headers = {"X-Pagination-Total": str(offset + len(found))}
+    if len(found) > limit:
+        headers["X-Pagination-Next"] = str(offset + limit)
+    return reply([show(row) for row in found[:limit]], headers=headers)
+
+
+class LaterResponse(HttpResponse):
+    """Stands in for a response that async code makes after the view has given its thread back.
+
+    Headers set on it go to that response. If `make` `only_waits`, a hang-up cancels it.
+    """
+
+    def __init__(
+        self, make: Callable[[], Awaitable[HttpResponse]], *, only_waits: bool = False
+    ) -> None:
+        super().__init__()
+        del self["Content-Type"]
+        self._make, self.only_waits = make, only_waits
+
+    async def made(self) -> HttpResponse:
+        try:
+            response = await self._make()
+        except Exception as error:
+            response = error_response(error)
+        for name, value in self.items():
+            response.setdefault(name, value)
+        return response
+
+
+class LiveResponse(HttpResponse):
+    """A body that a Channels consumer sends after the view has given its thread back.
+
+    The headers go out at once. `keep_alive` goes out every few seconds, between chunks.
+    """
+
+    streaming = True  # Or Django's middleware gives one from an admin view a length of zero.
+
+    def __init__(
+        self,
+        chunks: AsyncGenerator[bytes, None],
+        *,
+        content_type: str = "text/event-stream",
+        headers: dict[str, str] | None = None,
+        on_disconnect: Callable[[], Awaitable[Any]] | None = None,
+    ) -> None:
+        unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        super().__init__(content_type=content_type, headers={**unbuffered, **(headers or {})})
+        self.chunks = chunks
+        self.keep_alive = b": heartbeat\n\n" if "event-stream" in content_type else b"\n"
+        self.on_disconnect = on_disconnect
+
+
+def for_django(response: HttpResponseBase) -> HttpResponseBase:
+    """An ordinary response, for a request from Django's test client, which has no consumer."""
+    if isinstance(response, LaterResponse):
+        response = eventloop.call(response.made())
+    if not isinstance(response, LiveResponse):
+        return response
+    chunks = response.chunks
+
+    def pulled() -> Iterator[bytes]:
+        try:
+            while (chunk := eventloop.call(anext(chunks, None))) is not None:
+                yield chunk
+        finally:
+            eventloop.call(chunks.aclose())
+
+    return StreamingHttpResponse(pulled(), headers=dict(response.headers))

@@ -1,0 +1,7 @@
+from django.apps import AppConfig
+
+
+class CredentialsConfig(AppConfig):
+    name = "agentserver.auth"
+    label = "core"  # Released tables, permissions and admin URLs carry this label.
+    verbose_name = "Credentials"

@@ -1,0 +1,1 @@
+"""What runs beside requests in every process: its event loop, its lifespan and Celery's tasks."""

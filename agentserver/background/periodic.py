@@ -1,0 +1,55 @@
+"""Periodic tasks: Celery beat sends them, and the worker inside its process does them."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from celery import shared_task
+from django.db.models import QuerySet
+
+from agentserver import db
+from agentserver.db import DATABASE_FAULTS
+
+logger = logging.getLogger(__name__)
+
+QUEUE = "chores"  # Workers of every release must agree on the name.
+_DELETED_AT_ONCE = 10_000
+
+intervals: dict[str, Callable[[], float]] = {}
+"""Seconds between turns, by task name."""
+
+
+def task(every: float | Callable[[], float]) -> Callable[[Callable[[], Any]], Any]:
+    """Declare a periodic task in an app's `tasks.py`. It runs on a request thread.
+
+    It must be safe when several schedulers do it at once. Within one process a turn is skipped
+    while the last is still going, so a slow task delays no other.
+    """
+
+    def declare(work: Callable[[], Any]) -> Any:
+        name, busy = f"{work.__module__}.{work.__name__}", threading.Lock()
+
+        def start() -> None:
+            if busy.acquire(blocking=False):
+                db.submit_request(work).add_done_callback(report)
+
+        def report(done: Future[Any]) -> None:
+            busy.release()
+            if isinstance(error := done.exception(), DATABASE_FAULTS):
+                logger.warning("%s waits for the database: %s", name, error)
+            elif error:
+                logger.error("%s failed", name, exc_info=error)
+
+        intervals[name] = every if callable(every) else lambda: every
+        return shared_task(name=name, queue=QUEUE)(start)
+
+    return declare
+
+
+def delete_in_batches(rows: QuerySet) -> None:
+    """So that a large backlog makes no long transaction."""
+    batch = rows.filter(pk__in=rows.values("pk")[:_DELETED_AT_ONCE])
+    while batch.delete()[0] >= _DELETED_AT_ONCE:
+        pass

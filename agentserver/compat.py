@@ -1,0 +1,283 @@
+"""All that differs between LangGraph versions, and every private name of theirs that we use.
+
+The server runs on the LangGraph that an app already has, from 1.0.0 on. Each difference is found by
+looking at what is installed, since LangGraph, its SDK and its checkpoint package move separately.
+"""
+
+import inspect
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from types import ModuleType
+from typing import Any, Literal
+
+import httpx
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.pregel import Pregel
+from langgraph.store.base import GetOp, InvalidNamespaceError, Op, PutOp, SearchOp
+from langgraph.types import Interrupt
+from langgraph_sdk import Auth, get_client
+from langgraph_sdk.client import HttpClient, SyncHttpClient
+
+from agentserver.project.env import ConfigError
+
+
+def _optional(module: str, name: str, default: Any = None) -> Any:
+    try:
+        return getattr(import_module(module), name, default)
+    except ImportError:
+        return default
+
+
+# Keys of `configurable` through which LangGraph's loop is steered.
+RESUMING = "__pregel_resuming"
+RESUME_MAP = "__pregel_resume_map"
+STRICT_RESUME = "__pregel_strict_resume"
+CHECKPOINTER = "__pregel_checkpointer"
+RUNTIME = "__pregel_runtime"
+
+COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
+"""The task id under which a command's writes are stored."""
+
+DEFAULT_RECURSION_LIMIT: int = _optional("langgraph._internal._config", "DEFAULT_RECURSION_LIMIT")
+
+INTERNAL_CHANNEL_PREFIXES = ("branch:to:", "join:", "__start__", "__pregel_")
+
+
+# Features that a client can ask for.
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    since: str
+    available: bool
+
+    @property
+    def refusal(self) -> str:
+        installed = version("langgraph")
+        return f"{self.name} needs LangGraph {self.since} or newer. This server has {installed}."
+
+
+def _has_v3_events() -> bool:
+    # Not the inherited method: LangChain's names v3 too, only to refuse it.
+    own = vars(Pregel).get("astream_events")
+    return own is not None and "v3" in str(inspect.signature(own).parameters.get("version"))
+
+
+strict_resume = Feature(
+    "strict_resume",
+    "1.2.20",
+    bool(_optional("langgraph._internal._constants", "CONFIG_KEY_STRICT_RESUME")),
+)
+tool_events = Feature(
+    'The stream mode "tools"',
+    "1.2",
+    bool(_optional("langgraph.pregel._tools", "StreamToolCallHandler")),
+)
+v3_events = Feature(
+    'The event protocol, through astream_events(version="v3"),', "1.2", _has_v3_events()
+)
+
+
+def message_to_events(message: Any) -> Any:
+    """A whole message as v3 events. Call it only where `v3_events` is available."""
+    bridge = import_module("langchain_core.language_models._compat_bridge")
+    return bridge.message_to_events(message, message_id=message.id)
+
+
+def response_schema(interrupt: Interrupt) -> Any:
+    return getattr(interrupt, "response_schema", None)
+
+
+_ServerInfo = _optional("langgraph.runtime", "ServerInfo")
+
+
+def server_info(configurable: dict[str, Any]) -> dict[str, Any]:
+    """The argument that gives a `Runtime` its `server_info`, where it has one."""
+    if _ServerInfo is None:
+        return {}
+    names = {name: configurable.get(name, "") for name in ("assistant_id", "graph_id")}
+    return {"server_info": _ServerInfo(**names, user=configurable.get("langgraph_auth_user"))}
+
+
+# Stopping a run between two steps. Before LangGraph 1.2 a run can only finish or be cut short.
+
+_RunControl = _optional("langgraph.runtime", "RunControl")
+GraphDrained: type[Exception] = _optional(
+    "langgraph.errors", "GraphDrained", type("GraphDrained", (Exception,), {})
+)
+
+
+class Drain:
+    """Asks a graph, if it was streamed with `options`, to stop at its next checkpoint."""
+
+    def __init__(self) -> None:
+        self.options = {"control": _RunControl()} if _RunControl else {}
+
+    def request(self) -> None:
+        for control in self.options.values():
+            control.request_drain()
+
+
+# Checkpoints.
+
+
+def _absent(name: str) -> type:
+    """Stands for a newer checkpoint type: no value is one, and a stored one cannot be read."""
+
+    def refuse(*_: Any) -> None:
+        installed = version("langgraph-checkpoint")
+        raise TypeError(
+            f"The checkpoint holds a {name}, which langgraph-checkpoint {installed} lacks."
+        )
+
+    return type(name, (), {"__init__": refuse})
+
+
+_SERDE_TYPES = "langgraph.checkpoint.serde.types"
+DeltaSnapshot: Any = _optional(_SERDE_TYPES, "_DeltaSnapshot", _absent("DeltaChannel"))
+TranscriptWrite: Any = _optional(_SERDE_TYPES, "_TranscriptWrite", _absent("transcript"))
+
+writes_sort_key: Callable[[str, str, int], Any] = _optional(
+    "langgraph.checkpoint.base", "writes_sort_key", lambda path, task, index: (path, task, index)
+)
+
+
+def serializer(**options: Any) -> JsonPlusSerializer:
+    """LangGraph's serializer, with the options of the config's `checkpointer.serde`."""
+    for name in options.keys() - inspect.signature(JsonPlusSerializer).parameters.keys():
+        installed = version("langgraph-checkpoint")
+        raise ConfigError(
+            f"checkpointer.serde.{name} needs a newer langgraph-checkpoint than {installed}"
+        )
+    return JsonPlusSerializer(**options)
+
+
+# The store.
+
+
+def _validate_labels(op: Op) -> None:
+    """Older stores let a read name a label that no item can have, and find nothing."""
+    labels: Sequence[Any]
+    if isinstance(op, GetOp | PutOp):
+        labels = op.namespace
+    elif isinstance(op, SearchOp):
+        labels = op.namespace_prefix
+    else:
+        conditions = getattr(op, "match_conditions", None) or ()
+        labels = [label for each in conditions for label in each.path]
+    stores = isinstance(op, PutOp) and op.value is not None
+    for label in labels:
+        if not isinstance(label, str) or "\0" in label or (stores and ("." in label or not label)):
+            raise InvalidNamespaceError(
+                f"Invalid namespace label {label!r}: must be text, not empty, with no '.' or NUL."
+            )
+
+
+validate_op_namespace: Callable[[Op], None] = _optional(
+    "langgraph.store.base", "validate_op_namespace", _validate_labels
+)
+
+
+# The SDK.
+
+AccessContext = Literal["threads.create_run", "threads.update", "threads.read", "assistants.read"]
+
+
+@cache
+def _sdk_runtimes() -> tuple[Any, Any]:
+    names = "_ExecutionRuntime", "_ReadRuntime"
+    execution, read = (_optional("langgraph_sdk.runtime", name) for name in names)
+    return execution, read
+
+
+def require_server_runtime() -> None:
+    if not all(_sdk_runtimes()):
+        installed = version("langgraph-sdk")
+        raise TypeError(
+            f"a factory's ServerRuntime needs langgraph-sdk 0.3.5 or newer, not {installed}"
+        )
+
+
+def server_runtime(access: AccessContext, user: Any, store: Any, context: Any) -> Any:
+    """The `ServerRuntime` that a graph factory is given."""
+    execution, read = _sdk_runtimes()
+    if access == "threads.create_run":
+        return execution(access_context=access, user=user, store=store, context=context)
+    return read(access_context=access, user=user, store=store)
+
+
+def authenticate_handler(rules: Auth) -> Any:
+    """The function under `@auth.authenticate`, or None."""
+    return rules._authenticate_handler
+
+
+def resource_handler(rules: Auth, resource: str, action: str) -> Any:
+    """The most specific function under `@auth.on`, or None."""
+    for key in ((resource, action), (resource, "*"), ("*", action), ("*", "*")):
+        if found := rules._handlers.get(key):
+            return found[-1]
+    return rules._global_handlers[-1] if rules._global_handlers else None
+
+
+def serve_sdk_cache(backend: ModuleType) -> None:
+    """Make `langgraph_sdk.cache`, which came with langgraph-sdk 0.3.10, call our functions.
+
+    On import it looks for the official server's package, which an app's environment may hold.
+    That package is hidden meanwhile, so that none of its code runs.
+    """
+    official = "langgraph_api.cache"
+    hidden = {} if official in sys.modules else {official: None}
+    sys.modules.update(hidden)  # type: ignore[arg-type]
+    try:
+        sdk_cache = import_module("langgraph_sdk.cache")
+    except ImportError:
+        return
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+    vars(sdk_cache).update(
+        _cache_get=backend.cache_get,
+        _cache_set=backend.cache_set,
+        _api_swr=backend.swr,
+        SWRResult=backend.SWRResult,
+    )
+
+
+def before_each_sdk_request(edit: Callable[[httpx.Request], None]) -> None:
+    """Have every SDK client that is made from now on, `RemoteGraph`'s too, call `edit`."""
+
+    async def edit_async(request: httpx.Request) -> None:
+        edit(request)
+
+    def add_hook(kind: Any, hook: Any) -> None:
+        original = kind.__init__
+
+        def hooked(self: Any, client: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, client, *args, **kwargs)
+            if isinstance(client, httpx.AsyncClient | httpx.Client):
+                hooks = client.event_hooks["request"]
+                hooks += [] if hook in hooks else [hook]
+
+        kind.__init__ = hooked
+
+    add_hook(HttpClient, edit_async)
+    add_hook(SyncHttpClient, edit)
+
+
+def route_in_process_clients(transport: Callable[[], httpx.AsyncBaseTransport]) -> None:
+    """Give every later `get_client()` with no URL this transport.
+
+    The SDK's own hook reaches only clients made before it, and its transport cannot stream.
+    """
+    os.environ["__LANGGRAPH_DEFER_LOOPBACK_TRANSPORT"] = "true"
+    vars(import_module(get_client.__module__)).update(
+        get_asgi_transport=lambda: lambda **_: transport(),
+        _registered_transports=deque(maxlen=0),
+    )

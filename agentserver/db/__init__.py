@@ -1,0 +1,35 @@
+"""How the server reaches PostgreSQL: its threads, its connection pool, and outages."""
+
+from agentserver.db.functions import ClockTimestamp, IdleTransactionLimit, evaluate, now
+from agentserver.db.outage import DATABASE_FAULTS, count_fault, retry_during_outage
+from agentserver.db.pool import close_pool, usage
+from agentserver.db.sql import execute
+from agentserver.db.threads import (
+    call,
+    release_connection,
+    release_for_user_code,
+    run,
+    run_request,
+    submit,
+    submit_request,
+)
+
+__all__ = [
+    "DATABASE_FAULTS",
+    "ClockTimestamp",
+    "IdleTransactionLimit",
+    "call",
+    "close_pool",
+    "count_fault",
+    "evaluate",
+    "execute",
+    "now",
+    "release_connection",
+    "release_for_user_code",
+    "retry_during_outage",
+    "run",
+    "run_request",
+    "submit",
+    "submit_request",
+    "usage",
+]

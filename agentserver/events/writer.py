@@ -1,0 +1,188 @@
+"""Appending. One thread a process sends all that has gathered, for every run, in one write."""
+
+import asyncio
+import hashlib
+import logging
+import queue
+import threading
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from django.conf import settings
+
+from agentserver import redis
+from agentserver.events import scripts
+from agentserver.events.entries import Entry, EventId, notice, size_key, stream_key
+
+logger = logging.getLogger(__name__)
+
+_APPEND = hashlib.sha1(scripts.APPEND.encode(), usedforsecurity=False).hexdigest()
+_ENTRY_BYTES = 256 * 1024
+_OUTAGE_PATIENCE_SECONDS = 2
+
+Command = tuple[Any, ...]
+
+
+class AttemptLog:
+    """The events of one attempt at a run."""
+
+    def __init__(
+        self, thread_id: str, run_id: str, after: EventId, epoch: int, *, opens: bool
+    ) -> None:
+        self.thread_id, self.run_id, self.epoch = thread_id, run_id, epoch
+        self.unflushed_bytes = 0
+        self._count = 0
+        self._closed = False
+        # Only the writer's thread changes these.
+        self._after, self._opens, self._sent = after, opens, 0
+
+    def emit(self, name: bytes, data: bytes) -> None:
+        if not self._closed:
+            self._count += 1
+            self.unflushed_bytes += len(data)
+            _writer().jobs.put((self, name, data))
+
+    async def sent(self) -> None:
+        """Wait until all its events are in Redis, or have been given up."""
+        self.unflushed_bytes = 0
+        if self._sent < self._count:
+            await asyncio.wrap_future(flush())
+
+    def close(self) -> EventId:
+        """Take no more events, and give the id of the last."""
+        self._closed = True
+        return EventId(self.epoch, self._count)
+
+    def _entry(self, lines: list[bytes]) -> Entry:
+        entry = Entry(self.thread_id, self.run_id, self._after, self.epoch, lines, self._opens)
+        self._after, self._opens = entry.last, False
+        return entry
+
+
+def append(entry: Entry, *, only_if_present: bool = False) -> None:
+    _writer().jobs.put(_appending(entry, only_if_present))
+
+
+def announce_end(thread_id: object, run_id: object) -> None:
+    """Wake the waiters of a run that ended without leaving an entry."""
+    publish(stream_key(thread_id), notice(run_id, ends=True))
+
+
+def publish(channel: str, message: bytes) -> None:
+    _writer().jobs.put(("PUBLISH", channel, message))
+
+
+def erase(thread_id: object, first_epoch: int, last: EventId) -> None:
+    keys = stream_key(thread_id), size_key(thread_id)
+    _writer().jobs.put(("EVAL", scripts.ERASE, 2, *keys, f"{first_epoch}-0", str(last)))
+
+
+def forget(thread_id: object) -> None:
+    _writer().jobs.put(("UNLINK", stream_key(thread_id), size_key(thread_id)))
+    announce_end(thread_id, "")
+
+
+def flush() -> Future[None]:
+    """Done when all that was handed over before it is in Redis, or has been given up."""
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+    _writer().jobs.put(done)
+    return done
+
+
+def _appending(entry: Entry, only_if_present: bool = False) -> Command:
+    replay = settings.RESUMABLE_STREAM_TTL_SECONDS
+    under_way = entry.run_id and not entry.ends
+    lifetime = replay + (settings.BG_JOB_TIMEOUT_SECS if under_way else 0)
+    # A run keeps all its events while it lasts; older ones go when something new begins.
+    oldest_age = replay + 1 if entry.opens or not entry.run_id else ""
+    return (
+        *("EVALSHA", _APPEND, 2, stream_key(entry.thread_id), size_key(entry.thread_id)),
+        *(str(entry.last), entry.header(), b"\n".join(entry.lines)),
+        *(notice(entry.run_id, entry.ends), int(lifetime * 1000)),
+        *(settings.MAX_THREAD_EVENT_BYTES, oldest_age, int(only_if_present)),
+    )
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._connection: Any = redis.client().connection_pool.make_connection()
+        self._has_script = False
+        self._failing_since: float | None = None
+        threading.Thread(target=self._run, name="events", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            jobs = [self.jobs.get()]
+            jobs += [self.jobs.get() for _ in range(self.jobs.qsize())]
+            try:
+                self._send(_commands(jobs))
+            except Exception:
+                logger.exception("Stream events were dropped")
+            for job in jobs:
+                if isinstance(job, Future):
+                    job.set_result(None)
+                elif isinstance(job[0], AttemptLog):
+                    job[0]._sent += 1
+
+    def _send(self, commands: list[Command]) -> None:
+        """Rides out a dropped connection. In a longer outage, readers see a gap and runs go on."""
+        while commands:
+            try:
+                self._execute(commands)
+                self._failing_since = None
+                return
+            except redis.REDIS_FAULTS as error:
+                self._connection.disconnect()  # Replies may be left unread.
+                self._has_script = False
+                if self._failing_since is None:
+                    self._failing_since = time.monotonic()
+                    logger.warning("Redis is not taking stream events: %s", error)
+                if time.monotonic() - self._failing_since > _OUTAGE_PATIENCE_SECONDS:
+                    return
+                time.sleep(0.05)
+
+    def _execute(self, commands: list[Command]) -> None:
+        """On a connection of its own, since a client's pipeline costs more than the round trip."""
+        connection = self._connection
+        if not self._has_script:
+            commands = [("SCRIPT LOAD", scripts.APPEND), *commands]
+        connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+        for _ in commands:
+            connection.read_response()
+        self._has_script = True
+
+
+def _commands(jobs: list[Any]) -> list[Command]:
+    """Joins each attempt's events into entries, keeping them in order with the other jobs."""
+    ordered: list[Any] = []
+    growing: dict[AttemptLog, list[bytes]] = {}
+    sizes: dict[AttemptLog, int] = {}
+    for job in jobs:
+        if isinstance(job, Future):
+            continue
+        if not isinstance(log := job[0], AttemptLog):
+            ordered.append(job)
+            continue
+        if sizes.get(log, _ENTRY_BYTES) >= _ENTRY_BYTES:
+            growing[log], sizes[log] = [], 0
+            ordered.append((log, growing[log]))
+        growing[log] += job[1:]
+        sizes[log] += len(job[2])
+    return [
+        _appending(job[0]._entry(job[1])) if isinstance(job[0], AttemptLog) else job
+        for job in ordered
+    ]
+
+
+_starting = threading.Lock()
+_started: list[_Writer] = []
+
+
+def _writer() -> _Writer:
+    if not _started:
+        with _starting:
+            _started[:] = _started or [_Writer()]
+    return _started[0]

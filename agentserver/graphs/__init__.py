@@ -1,0 +1,6 @@
+"""The project's graphs, behind the one interface through which the server uses them."""
+
+from agentserver.graphs.interface import Graph, Outline, StreamOptions
+from agentserver.graphs.loading import exists, load, opened, require
+
+__all__ = ["Graph", "Outline", "StreamOptions", "exists", "load", "opened", "require"]

@@ -1,0 +1,165 @@
+"""Which PostgreSQL and Redis the environment names, and how to connect to them.
+
+An app may use names such as DATABASE_URI for itself. Ours begin with AGENTSERVER_, and win.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlencode
+
+import dj_database_url
+from psycopg import ProgrammingError
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from redis.connection import parse_url
+
+from agentserver.project.env import ConfigError
+
+EMBEDDED = "embedded"
+
+_POSTGRES_URI = re.compile(r"[^:]+://(?P<user>[^/?]*@)?(?P<hosts>[^/?]*)(?P<rest>.*)", re.DOTALL)
+# Django and psycopg take these for themselves. Every other option goes to libpq.
+_NOT_FOR_LIBPQ = {"assume_role", "isolation_level", "pool", "server_side_binding"}
+_NOT_FOR_LIBPQ |= {"prepare_threshold"}
+# Without these, a server that vanishes holds every request for minutes.
+_POSTGRES_TIMEOUTS = {"connect_timeout": 3, "keepalives_idle": 30, "tcp_user_timeout": 15_000}
+
+_REDIS_OPTIONS = {"db", "username", "password", "client_name", "health_check_interval"}
+_REDIS_OPTIONS |= {"socket_timeout", "socket_connect_timeout", "socket_keepalive"}
+_REDIS_OPTIONS |= {"socket_read_size", "retry_on_timeout"}
+# These shape the app's own client. Ours reads bytes, in RESP2, through pools of its own size.
+_FOR_THE_APPS_CLIENT = {"decode_responses", "encoding", "encoding_errors", "protocol"}
+_FOR_THE_APPS_CLIENT |= {"max_connections", "timeout", "retry_on_error", "legacy_responses"}
+
+
+class Address(NamedTuple):
+    variable: str
+    uri: str
+    """Empty if no variable names a server."""
+    passed_over: tuple[str, ...] = ()
+    """Why each variable that was left to the app is not used."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """PostgreSQL or Redis, and the variables that can name one."""
+
+    name: str
+    plain: str
+    others: tuple[str, ...]
+    """Names that an app may also use, in order of precedence."""
+    scheme: str
+    check: Callable[[str], Any]
+
+    @property
+    def ours(self) -> str:
+        return f"AGENTSERVER_{self.plain}"
+
+    def find(self, environ: Mapping[str, str], *, forgiving: bool = False) -> Address:
+        """The first variable that names such a server.
+
+        One that names something else, such as SQLite, is the app's. If `forgiving`, so is one
+        that has the right scheme and cannot be read.
+        """
+        passed_over: list[str] = []
+        for variable in (self.ours, *self.others):
+            uri = environ.get(variable, "").strip()
+            if variable == self.ours and uri == EMBEDDED:
+                break
+            if not uri:
+                continue
+            if not (right_scheme := re.match(self.scheme, uri)):
+                problem = f"{variable} is not the URI of a {self.name} server"
+            else:
+                try:
+                    self.check(uri)
+                    return Address(variable, uri, tuple(passed_over))
+                except ValueError as error:
+                    problem = f"{variable} cannot be used: {error}"
+            if variable == self.ours:
+                raise ConfigError(problem)
+            if right_scheme and not forgiving:
+                raise ConfigError(f"{problem}. If it is the app's own, set {self.ours}.")
+            passed_over.append(problem)
+        return Address(self.plain, "", tuple(passed_over))
+
+    def missing(self, address: Address) -> str:
+        """What to tell an operator when there is no address."""
+        if address.passed_over:
+            return f"{'; '.join(address.passed_over)}. Set {self.ours}, or use `agentserver dev`."
+        return f"{self.plain} is not set. Set it or {self.ours}, or use `agentserver dev`."
+
+
+def django_database(uri: str) -> dict[str, Any]:
+    """An entry for DATABASES. Errors never quote the URI, which may hold a password."""
+    if not (parts := _POSTGRES_URI.fullmatch(uri)):
+        raise ValueError("it is not a URI")
+    # dj-database-url reads one host, and libpq reads a list of them.
+    several = "," in parts["hosts"]
+    one_host = "" if several else parts["hosts"]
+    try:
+        parsed = dj_database_url.parse(
+            f"postgresql://{parts['user'] or ''}{one_host}{parts['rest']}"
+        )
+        hosts = conninfo_to_dict(f"postgresql://{parts['hosts']}") if several else {}
+    except (ValueError, ProgrammingError):
+        raise ValueError("it is malformed; percent-encode any / ? or # in its password") from None
+    database: dict[str, Any] = {**parsed, **{name.upper(): hosts[name] for name in hosts}}
+    options = {**_POSTGRES_TIMEOUTS, **database.get("OPTIONS", {})}
+    if ssl := options.pop("ssl", None):  # As asyncpg and JDBC spell it.
+        options.setdefault("sslmode", "require" if ssl in (True, "true") else ssl)
+    for name in options.keys() - _NOT_FOR_LIBPQ:
+        try:
+            make_conninfo("", **{name: options[name]})
+        except ProgrammingError:
+            raise ValueError(f"PostgreSQL has no connection option {name!r}") from None
+    if not (database["NAME"] or "service" in options):
+        database["NAME"] = options.get("dbname") or database["USER"] or options.get("user")
+        if not database["NAME"]:
+            raise ValueError("it names no database")
+    return {**database, "OPTIONS": options, "DISABLE_SERVER_SIDE_CURSORS": True}
+
+
+def describe_database(uri: str) -> str:
+    """The database's name and place, with no password."""
+    database = django_database(uri)
+    host, port = (database[key] or database["OPTIONS"].get(key.lower()) for key in ("HOST", "PORT"))
+    name = database["NAME"] or database["OPTIONS"]["service"]
+    return f"{name} on {host or 'the default host'}" + (f", port {port}" if port else "")
+
+
+def redis_uri(uri: str) -> str:
+    """The URI without the options that only suit the app's own client."""
+    base, _, query = uri.partition("?")
+    options = {name: value for name, value in parse_qsl(query) if name not in _FOR_THE_APPS_CLIENT}
+    for name in options.keys() - _REDIS_OPTIONS:
+        if not (name.startswith("ssl_") and base.startswith("rediss://")):
+            hint = "; for TLS, begin with rediss://" if name.startswith("ssl") else ""
+            raise ValueError(f"it has the unknown option {name!r}{hint}")
+    if base.startswith("unix://"):
+        options.pop("socket_keepalive", None)  # Only TCP has it.
+    cleaned = f"{base}?{urlencode(options)}" if options else base
+    try:
+        parse_url(cleaned)
+    except ValueError:
+        raise ValueError("its port, or the value of an option, is malformed") from None
+    return cleaned
+
+
+POSTGRES = Kind(
+    "PostgreSQL",
+    "DATABASE_URI",
+    ("POSTGRES_URI_CUSTOM", "DATABASE_URI", "POSTGRES_URI"),
+    r"postgres(ql)?(\+\w+)?://",  # SQLAlchemy puts a driver's name after the plus.
+    django_database,
+)
+REDIS = Kind(
+    "Redis", "REDIS_URI", ("REDIS_URI_CUSTOM", "REDIS_URI"), r"(rediss?|unix)://", redis_uri
+)
+
+
+def for_embedded(uris: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that point the server at embedded services, and leave the app's own alone."""
+    ours = {kind.ours: uris[kind.plain] for kind in (POSTGRES, REDIS) if kind.plain in uris}
+    return ours | {name: uri for name, uri in uris.items() if name not in environ}

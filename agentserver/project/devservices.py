@@ -1,0 +1,34 @@
+"""How other commands find the services that a running `agentserver dev` has embedded."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from dotenv import dotenv_values
+
+from agentserver.project.addresses import Address, Kind
+from agentserver.project.config import config_path
+
+FILE_NAME = "services.env"
+
+
+def default_data_dir() -> Path:
+    return config_path().parent / ".agentserver"
+
+
+@contextmanager
+def published(data_dir: Path, uris: Mapping[str, str]) -> Iterator[None]:
+    file = data_dir / FILE_NAME
+    file.write_text("".join(f"{name}={uri}\n" for name, uri in uris.items()))
+    try:
+        yield
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def address(kind: Kind) -> Address:
+    """The server that the environment names, or else the one that `dev` has embedded."""
+    embedded = dotenv_values(default_data_dir() / FILE_NAME).get(kind.ours)
+    given = kind.find(os.environ, forgiving=bool(embedded))
+    return Address(kind.ours, embedded) if embedded and not given.uri else given

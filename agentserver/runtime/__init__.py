@@ -1,0 +1,1 @@
+"""What an app's own code finds around it: the store, the checkpointer and the cache."""

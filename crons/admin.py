@@ -1,0 +1,65 @@
+from uuid import UUID
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from agentserver.console import audit, display, filters
+from agentserver.console.actions import Done, action
+from agentserver.console.tables import TableAdmin
+from crons import operations
+from crons.models import Cron
+from crons.outcomes import failing, with_outcome
+
+_PAGE = "crons_cron_change"
+
+
+class CronFilters(filters.Filters):
+    state = filters.choice((name, name.title()) for name in ("active", "paused", "failing"))
+    assistant = filters.assistant()
+    user_id = forms.CharField(label="User")
+
+    def by_state(self, crons: QuerySet, state: str) -> QuerySet:
+        return failing(crons) if state == "failing" else crons.filter(enabled=state == "active")
+
+
+@admin.register(Cron)
+class CronAdmin(TableAdmin):
+    columns = (
+        *("cron_id", "assistant", "schedule", "state", "next_run_date"),
+        *("last_status", "last_error"),
+    )
+    facts = (
+        *("cron_id", "assistant", "thread_id", "user_id", "schedule", "timezone", "state"),
+        *("next_run_date", "end_time", "last_fired_at", "last_run_id", "last_status"),
+        *("last_error", "created_at", "payload", "metadata"),
+    )
+    labels = {"next_run_date": "Next firing", "last_status": "Last outcome"}
+    filters = CronFilters
+    detail_template = "console/cron.html"
+
+    def source(self) -> QuerySet:
+        return with_outcome(Cron.objects.select_related("assistant"))
+
+    def show_assistant(self, cron: Cron) -> str:
+        url = display.address("assistants_assistant_change", cron.assistant_id)
+        return display.link(url, cron.assistant.name)
+
+    def show_state(self, cron: Cron) -> str:
+        return display.badge("active" if cron.enabled else "paused")
+
+
+@action("crons/<uuid:pk>/pause/", "pause_cron", back=_PAGE)
+def pause(request: HttpRequest, pk: UUID) -> Done:
+    resuming = "resume" in request.POST
+    operations.set_enabled(audit.caller(request), pk, resuming)
+    audit.record(request, "resume" if resuming else "pause", f"Cron {pk}")
+    return Done(f"The cron is {'active' if resuming else 'paused'}.")
+
+
+@action("crons/<uuid:pk>/fire/", "fire_cron", back=_PAGE)
+def fire(request: HttpRequest, pk: UUID) -> Done:
+    run = operations.fire_now(audit.caller(request), pk)
+    audit.record(request, "fire", f"Cron {pk}", thread_id=run.thread_id, run_id=run.pk)
+    return Done(f"Run {run.pk} is queued.")

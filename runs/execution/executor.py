@@ -1,0 +1,99 @@
+"""Carrying out an attempt, from its first event to the transaction that ends it."""
+
+import asyncio
+import logging
+import time
+from dataclasses import replace
+from typing import Any
+
+from django.conf import settings
+
+from agentserver import compat, db
+from agentserver.db import DATABASE_FAULTS
+from agentserver.encoding import described
+from agentserver.runtime import self_wait
+from runs import last_state, lifecycle, telemetry
+from runs.audit import Reason
+from runs.execution import drivers
+from runs.execution.attempt import Attempt
+from runs.feedback import tokens
+from runs.lifecycle import Outcome
+from runs.models import Cause, Run, RunStatus
+from threads import log
+from threads.checkpoints.api import LeaseLost
+
+logger = logging.getLogger(__name__)
+
+
+async def execute(attempt: Attempt) -> bool:
+    """Run the graph and store the outcome. Tells whether the thread has more runs waiting."""
+    run = attempt.run
+    with telemetry.attempting(run), self_wait.executing(run.pk, run.thread_id):
+        log.supply_closing(run.thread_id, attempt.claim.log_closing)
+        attempt.emit("metadata", {"run_id": run.pk, "attempt": run.attempt})
+        if run.options.feedback_keys:
+            attempt.emit("feedback", tokens.urls(run))
+        outcome = await _run_until_stopped(attempt)
+        last_event = attempt.log.close()
+        if outcome is None:
+            await db.run(log.forget_if_deleted, run.thread_id)
+            return False
+        if outcome.summary is None:
+            outcome = replace(outcome, summary=await last_state.aread_summary(run, run.user))
+        outcome = replace(outcome, last_event=last_event, private_keys=attempt.private_keys)
+        attempt.settling = True
+        await attempt.log.sent()
+        return await db.run(_finish, run, outcome)
+
+
+def _finish(run: Run, outcome: Outcome) -> bool:
+    try:
+        return db.retry_during_outage(lifecycle.finish, run, outcome)
+    except DATABASE_FAULTS:
+        raise
+    except Exception as error:  # Another attempt would only come to the same end.
+        logger.exception("The outcome of run %s cannot be stored", run.pk)
+        failure = replace(outcome, status=RunStatus.ERROR, error=described(error), summary=None)
+        return db.retry_during_outage(lifecycle.finish, run, failure)
+
+
+async def _run_until_stopped(attempt: Attempt) -> Outcome | None:
+    """The outcome, or None to leave the run to whoever has it now, or to recovery."""
+    if attempt.run.cancel_action:  # It was cancelled while it waited for this attempt.
+        return Outcome(RunStatus.INTERRUPTED, Reason.for_cancel_of(attempt.run))
+    execution = asyncio.create_task(_run_graph(attempt))
+    told_to_stop = asyncio.wrap_future(attempt.stopped)
+    either: list[asyncio.Future[Any]] = [execution, told_to_stop]
+    remaining = attempt.deadline - time.monotonic()
+    await asyncio.wait(either, timeout=remaining, return_when=asyncio.FIRST_COMPLETED)
+    if execution.done():
+        return execution.result()
+    attempt.stop(Cause.TIMEOUT)
+    execution.cancel()
+    await asyncio.wait([execution], timeout=settings.LEASE_SECONDS / 2)
+    match cause := attempt.stopped.result():
+        case Cause.LOST_LEASE:
+            return None
+        case Cause.TIMEOUT:
+            return lifecycle.timed_out()
+        case Cause.SHUTDOWN:
+            return Outcome(RunStatus.PENDING, Reason(cause))
+    return Outcome(RunStatus.INTERRUPTED, Reason(cause))
+
+
+async def _run_graph(attempt: Attempt) -> Outcome | None:
+    by_the_worker = Reason(Cause.WORKER)
+    try:
+        summary = await drivers.for_attempt(attempt).execute()
+    except compat.GraphDrained:
+        return Outcome(RunStatus.PENDING, Reason(Cause.SHUTDOWN))
+    except LeaseLost:
+        return None
+    except DATABASE_FAULTS as error:
+        logger.warning("Run %s lost the database, and will be retried: %s", attempt.run.pk, error)
+        return None
+    except BaseException as error:  # A node's sys.exit() or stray CancelledError too.
+        if not attempt.stopped.done():
+            logger.warning("Run %s failed", attempt.run.pk, exc_info=error)
+        return Outcome(RunStatus.ERROR, by_the_worker, described(error))
+    return Outcome(RunStatus.SUCCESS, by_the_worker, summary=summary)
