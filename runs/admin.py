@@ -1,3 +1,5 @@
+"""The admin's pages for runs."""
+
 from typing import Any
 from uuid import UUID
 
@@ -68,7 +70,7 @@ class RunAdmin(TableAdmin):
         }
 
     def missing(self, request: HttpRequest, pk: str) -> HttpResponse:
-        """The audit trail outlives a run that was rolled back, deleted or stateless."""
+        """Show the audit trail of a run that was rolled back, deleted or stateless."""
         asked = RunFilters({"run_id": pk})
         if asked.narrow(Transition.objects.all()).exists():
             return redirect(display.address("runs_transition_changelist", run_id=pk))

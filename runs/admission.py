@@ -190,7 +190,7 @@ def _describe(
 
 
 def _requested_driver(configurable: Json) -> str | None:
-    """With this key, a run from any route streams on the event protocol as a command's run does."""
+    """The event protocol's driver, if the request's config asks for it. Any route may."""
     if not configurable.get("__event_streaming_v2"):
         return None
     if not compat.v3_events.available:

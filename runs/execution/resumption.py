@@ -66,7 +66,10 @@ async def plan(run: Run, graph: Graph, config: Any, given: Any) -> Start | None:
 
 
 def _afresh(config: Any) -> Any:
-    """Told to resume, a subgraph with memory would skip a call that it had not yet begun."""
+    """The config for going on without resuming.
+
+    Told to resume, a subgraph with memory would skip a call that it had not yet begun.
+    """
     return {**config, "configurable": {**config["configurable"], RESUMING: False}}
 
 
@@ -131,7 +134,7 @@ def _unspent(answers: Json, spent: set[str]) -> Json:
 
 
 async def _withdraw_bare_answer(saver: Any, base: CheckpointTuple) -> None:
-    """LangGraph keeps one on the checkpoint after use, and would give it to the next interrupt."""
+    """Remove a used answer that names no interrupt, or LangGraph would give it to the next one."""
     for task_id, channel, value in base.pending_writes or []:
         if (task_id, channel) == (COMMAND_TASK, RESUME) and value is not None:
             await saver.aput_writes(base.config, [(RESUME, None)], COMMAND_TASK)
@@ -148,7 +151,7 @@ async def _spent(before: Json, saver: Any, base: CheckpointTuple) -> set[str]:
 
 
 def _by_interrupt_id(command: Command, before: Any) -> Command:
-    """A bare answer goes to whichever interrupt comes next; one with an id, to that one alone."""
+    """Address a bare answer to the waiting interrupt, so that no later one can take it."""
     waiting = before["waiting"]
     if not (_is_bare(command.resume) and len(waiting) == 1 and is_map(waiting)):
         return command
@@ -174,7 +177,10 @@ async def _since(saver: Any, base: CheckpointTuple) -> list[CheckpointTuple]:
 
 
 async def _newest(saver: Any, config: Any, limit: int) -> list[CheckpointTuple]:
-    """Of all namespaces. It waits for the clock, since a subgraph's may be later than the head."""
+    """The newest checkpoints of all namespaces.
+
+    It waits for the clock, since a subgraph's may be later than the head.
+    """
     thread = {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
     async with aclosing(saver.alist(thread, limit=limit)) as listed:
         found = [stored async for stored in listed]

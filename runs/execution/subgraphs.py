@@ -41,7 +41,7 @@ class SubgraphLifecycle:
 
 
 def _tool_call_id(given: Any) -> str | None:
-    """A tool's task gets its one call in a list, or under "tool_call"."""
+    """The id of the call that a tool's task was given, in a list or under "tool_call"."""
     match given:
         case {"tool_call": {"id": call_id}} | [{"type": "tool_call", "id": call_id}]:
             return call_id

@@ -107,7 +107,7 @@ def _public(mode: str, payload: Any) -> Any:
 
 
 def _checkpoint(payload: Json) -> Json:
-    """The run's whole config holds the user and header values, so only the address goes out."""
+    """A checkpoint event with only the address of its config, whose rest holds header values."""
     here, parent = address(payload["config"]), address(payload["parent_config"])
     return {
         **payload,
