@@ -25,7 +25,7 @@ class Key:
 
     @classmethod
     def of(cls, user: str, key: str | None, request: Any) -> "Key | None":
-        """`request` is all that must be the same in a repeat."""
+        """The key that a header names. `request` is all that must be the same in a repeat."""
         if key is None:
             return None
         if not 0 < len(key) <= _LONGEST_KEY:
@@ -34,7 +34,10 @@ class Key:
         return cls(_digest(dumps([user, key])), encryption.digest(canonical))
 
     def part(self, index: int) -> "Key":
-        """For a batch. The first part has the key itself, so that any other use of it conflicts."""
+        """The key for one run of a batch.
+
+        The first has the key itself, so that any other use of it conflicts.
+        """
         return Key(f"{self.digest}/{index}", self.fingerprint) if index else self
 
 

@@ -1,3 +1,5 @@
+"""Runs, their leases and workers, and the audit trail."""
+
 import uuid
 from datetime import datetime
 from typing import NamedTuple

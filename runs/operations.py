@@ -20,7 +20,10 @@ from threads.models import Thread
 
 
 def readable(caller: Caller, thread_id: UUID, run_id: UUID, *, result: bool = False) -> Run:
-    """With `result`, for waiting: skips the input, and finds a finished stateless run too."""
+    """Find a run that the caller may read.
+
+    `result` is for waiting: it skips the input, and finds a finished stateless run too.
+    """
     allowed = access.allowed(caller, "read", thread_id, {"run_id": run_id})
     thread = access.find(thread_id, allowed, discarded=result)
     return _one(thread.runs.defer("kwargs", "private") if result else thread.runs.all(), run_id)

@@ -27,10 +27,10 @@ def recover_lapsed() -> int:
         Run.objects.filter(pk=OuterRef("pk"), started_at__gt=restart)
     )
     lapsed = Lease.objects.alias(restart=restart).filter(had_its_turn, expires_at__lt=Now())
-    return sum(map(_recover_somehow, lapsed.order_by("expires_at")[:_MOST_AT_ONCE]))
+    return sum(map(_recover_or_skip, lapsed.order_by("expires_at")[:_MOST_AT_ONCE]))
 
 
-def _recover_somehow(lease: Lease) -> bool:
+def _recover_or_skip(lease: Lease) -> bool:
     """Try without the run's state if storing that fails, and let no run hold up the others."""
     for with_state in (True, False):
         try:

@@ -1,3 +1,5 @@
+"""The shapes of requests and responses about runs."""
+
 from typing import Any, cast
 
 from django.conf import settings

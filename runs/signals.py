@@ -1,3 +1,5 @@
+"""Signals through which other apps learn about runs."""
+
 from django.dispatch import Signal
 
 ended = Signal()

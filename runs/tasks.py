@@ -1,3 +1,5 @@
+"""Periodic tasks about runs."""
+
 from datetime import timedelta
 
 from django.db.models.functions import Now
@@ -9,7 +11,7 @@ from runs.models import IdempotencyKey, WorkerProcess
 
 @periodic.task(every=2)
 def recover_runs() -> None:
-    """Workers do this too. Here it also ends a cancelled run when no worker is left."""
+    """Settle lapsed leases as workers do, so that a cancelled run ends with no worker left."""
     recovery.recover_lapsed()
 
 

@@ -15,14 +15,17 @@ logger = logging.getLogger(__name__)
 
 
 def of_request() -> Json:
-    """Stored with a run, so that its worker logs the request's id and continues its trace."""
+    """The request's id and trace, stored with a run so that its worker can continue them."""
     request_id = logs.ids.get().get("request_id")
     return {**tracing.carrier(), **({"request_id": request_id} if request_id else {})}
 
 
 @contextmanager
 def attempting(run: Run) -> Iterator[None]:
-    """Call within the attempt's own task, whose context it changes."""
+    """Measure, log and trace an attempt.
+
+    Call within the attempt's own task, whose context it changes.
+    """
     request = run.private.get("request", {})
     ids = {"thread_id": str(run.thread_id), "run_id": str(run.pk)}
     logs.ids.set({**ids, **{key: request[key] for key in request.keys() & {"request_id"}}})

@@ -1,3 +1,5 @@
+"""The REST routes for runs."""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -60,7 +62,10 @@ class RunView(ApiView):
         return admission.admit(self.caller, thread_id, body, origin)
 
     def locations(self, run: Run, rejoin: str | None = None) -> dict[str, str]:
-        """Without the mount prefix: the SDKs append these to their base URL, which has it."""
+        """Headers that point at a run.
+
+        They lack the mount prefix, since the SDKs append them to their base URL, which has it.
+        """
         path = f"/threads/{run.thread_id}/runs/{run.pk}"
         if rejoin and self.request.method == "GET" and self.request.query_params:
             rejoin += f"?{self.request.query_params.urlencode()}"  # SDKs do not send them again.

@@ -40,7 +40,10 @@ def allowed(caller: Caller, action: str, thread_id: UUID, value: Json | None = N
 def find(
     thread_id: UUID, among: Q | None = None, *, whole: bool = False, discarded: bool = False
 ) -> Thread:
-    """`whole` loads the values too. `discarded` admits a finished stateless run's thread."""
+    """Get a thread, or raise 404.
+
+    `whole` loads the values too. `discarded` admits a finished stateless run's thread.
+    """
     found = Thread.with_discarded.filter(among or Q(), pk=thread_id)
     thread = next(
         iter(values.with_pages(found) if whole else found.defer("values", "interrupts")), None

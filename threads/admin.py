@@ -1,3 +1,5 @@
+"""The admin's pages for threads."""
+
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -87,7 +89,7 @@ def checkpoints(request: HttpRequest, pk: UUID) -> HttpResponse:
 
 @action("threads/<uuid:pk>/continue/", "answer_interrupt", back="threads_thread_change")
 def go_on(request: HttpRequest, pk: UUID) -> Done:
-    """Past a breakpoint, or from where a stopped run left off."""
+    """Continue a thread past a breakpoint, or from where a stopped run left off."""
     thread = followups.lock_unchanged(pk, request.POST.get("seen", ""))
     if thread.status != ThreadStatus.INTERRUPTED or thread.waiting_since:
         raise Conflict("The thread is not at a breakpoint.")

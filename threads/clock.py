@@ -14,7 +14,7 @@ class ClockSkewError(Exception):
 
 
 async def wait_until_after(checkpoint_id: str | None) -> None:
-    """Otherwise a machine whose clock is behind would write a turn that is not the head."""
+    """Wait until this machine's clock has passed a checkpoint's, so that its next is the head."""
     if not checkpoint_id or (parsed := UUID(checkpoint_id)).version != 6:
         return
     written = parsed.time / 1e7 - _GREGORIAN_TO_UNIX_SECONDS

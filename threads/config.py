@@ -1,3 +1,5 @@
+"""The time to live that the config gives threads."""
+
 from functools import cache
 from typing import Annotated, Literal
 

@@ -9,7 +9,10 @@ from threads.models import Thread
 
 
 def next_epoch(thread: Thread) -> int:
-    """Follows the clock, so that a thread made again under the same id starts higher."""
+    """A new epoch for the log.
+
+    It follows the clock, so that a thread made again under the same id starts higher.
+    """
     return max(thread.log_epoch + 1, int(thread.now.timestamp() * 1000))
 
 
@@ -20,6 +23,6 @@ def supply_closing(thread_id: object, stored: Json | None) -> None:
 
 
 def forget_if_deleted(thread_id: UUID) -> None:
-    """Events that were on their way when the thread was deleted have begun its log again."""
+    """Remove a deleted thread's log, which late events may have begun again."""
     if not Thread.with_discarded.filter(pk=thread_id).exists():
         writer.forget(thread_id)

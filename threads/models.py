@@ -1,3 +1,5 @@
+"""Threads, and the pages of their long lists."""
+
 import uuid
 from datetime import datetime
 from typing import ClassVar

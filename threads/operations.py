@@ -63,7 +63,7 @@ def create(caller: Caller, given: Json) -> Thread:
     if supersteps:
         if access.peek(thread_id):
             return _existing(caller, thread_id, allowed, given["if_exists"])
-        edit = state.worked_out(Thread(pk=thread_id, metadata=metadata), caller.user, supersteps)
+        edit = state.prepare_edit(Thread(pk=thread_id, metadata=metadata), caller.user, supersteps)
     with transaction.atomic():
         if insert(thread_id, metadata, value.get("ttl"), chosen="thread_id" in given):
             if edit:
@@ -134,7 +134,10 @@ def delete_locked(thread_ids: Sequence[UUID], caller: Caller = UNRESTRICTED) -> 
 
 
 def prune(caller: Caller, thread_ids: list[UUID], strategy: str) -> int:
-    """All or nothing. Unknown ids are skipped; one that the caller may not touch is 404."""
+    """Delete threads or their history, all or none.
+
+    Unknown ids are skipped, and one that the caller may not touch is 404.
+    """
     value = {"thread_ids": thread_ids, "strategy": strategy}
     allowed = caller.authorize("threads", "delete", value)
     named = Thread.objects.filter(pk__in=thread_ids).order_by("pk")

@@ -1,3 +1,5 @@
+"""The shapes of requests and responses about threads."""
+
 from typing import Any
 
 from django.conf import settings

@@ -1,3 +1,5 @@
+"""Signals through which other apps learn about threads."""
+
 from django.dispatch import Signal
 
 deleting = Signal()

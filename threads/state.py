@@ -53,7 +53,10 @@ async def fetch(
 
 
 async def snapshot_of(graph: Graph, config: Any, *, subgraphs: bool = False) -> StateSnapshot:
-    """If a reducer refused a write, the stored checkpoint is shown without its unfinished step."""
+    """Read a state.
+
+    If a reducer refused a write, the stored checkpoint is shown without its unfinished step.
+    """
     try:
         return await graph.state(config, subgraphs=subgraphs)
     except DATABASE_FAULTS:
@@ -106,7 +109,7 @@ class Edit:
     config: Json
 
     def store(self, thread: Thread) -> None:
-        """On the locked thread, whose row so commits together with the checkpoints."""
+        """Store the edit on the locked thread, whose row commits together with the checkpoints."""
         with blaming_the_graph():
             self.writes.commit()
         snapshots.record(thread, Summary.of(self.snapshot), self.config)
@@ -121,7 +124,7 @@ def update(caller: Caller, thread_id: UUID, given: StateUpdate, checkpoint: Json
     @access.retry_if_changed
     def attempt() -> Json:
         seen = _if_at_rest(access.find(thread_id, allowed))
-        edit = worked_out(seen, caller.user, [[given]], checkpoint)
+        edit = prepare_edit(seen, caller.user, [[given]], checkpoint)
         with transaction.atomic():
             thread = _if_at_rest(access.lock(thread_id, allowed))
             # Each attempt at a run, and each edit, begins an epoch.
@@ -136,7 +139,7 @@ def update(caller: Caller, thread_id: UUID, given: StateUpdate, checkpoint: Json
     return address
 
 
-def worked_out(
+def prepare_edit(
     thread: Thread,
     user: User | None,
     supersteps: list[list[StateUpdate]],

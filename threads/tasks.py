@@ -1,3 +1,5 @@
+"""Periodic tasks about threads."""
+
 import logging
 
 from agentserver.background import periodic
@@ -19,5 +21,5 @@ def sweep() -> None:
 
 @periodic.task(every=3)
 def remove_discarded() -> None:
-    """Each stateless run leaves one, so these wait for neither the interval nor the limit."""
+    """Delete finished stateless runs' threads, whatever the sweep's interval and limit."""
     ttl.sweep(MOST_DISCARDED_IN_A_TURN, discarded=True)

@@ -20,7 +20,7 @@ RETRY_AFTER = timedelta(minutes=10)
 
 
 def due(*, discarded: bool = False) -> QuerySet[Thread]:
-    """Longest overdue first. A thread with an unfinished run is never due."""
+    """The expired threads that have no unfinished run, longest overdue first."""
     idle = Thread.with_discarded.filter(discarded=discarded, unfinished_runs=0)
     return idle.filter(expires_at__lte=Now()).order_by("expires_at")
 
@@ -45,7 +45,7 @@ def _unlocked(threads: QuerySet[Thread], most: int) -> list[tuple[UUID, str | No
 def _apply(
     strategy: Callable[[list[Thread]], None], still_due: QuerySet[Thread], thread_ids: list[UUID]
 ) -> int:
-    """One transaction, unless it fails: a thread that cannot be swept must hold up no other."""
+    """Sweep threads together, or one by one if that fails, so that none holds up another."""
     threads = still_due.filter(pk__in=thread_ids)
     try:
         with transaction.atomic():

@@ -106,7 +106,7 @@ def containing(wanted: Json) -> Q:
 
 
 def _holds(column: str, wanted: Any) -> Q:
-    """The column holds JSON as text, so it is parsed for the comparison."""
+    """A containment test on a column that holds JSON as text."""
     return Q(DataContains(Cast(column, JsonField()), Value(wanted, JsonField())))
 
 

@@ -1,3 +1,5 @@
+"""The REST routes for threads and their state."""
+
 import asyncio
 from typing import Any
 from uuid import UUID

@@ -11,7 +11,7 @@ _resources: list[Resource] = []
 
 
 def register(resource: Resource) -> None:
-    """Call from `AppConfig.ready`. Raising `ConfigError` on entry stops start-up."""
+    """Add a resource, from `AppConfig.ready`. Raising `ConfigError` on entry stops start-up."""
     _resources.append(resource)
 
 

@@ -31,8 +31,10 @@ def task(every: float | Callable[[], float]) -> Callable[[Callable[[], Any]], An
     def declare(work: Callable[[], Any]) -> Any:
         name, busy = f"{work.__module__}.{work.__name__}", threading.Lock()
 
-        def start() -> None:
-            if busy.acquire(blocking=False):
+        def start(this: Any) -> None:
+            if this.request.called_directly:
+                work()
+            elif busy.acquire(blocking=False):
                 db.submit_request(work).add_done_callback(report)
 
         def report(done: Future[Any]) -> None:
@@ -43,13 +45,13 @@ def task(every: float | Callable[[], float]) -> Callable[[Callable[[], Any]], An
                 logger.error("%s failed", name, exc_info=error)
 
         intervals[name] = every if callable(every) else lambda: every
-        return shared_task(name=name, queue=QUEUE)(start)
+        return shared_task(name=name, queue=QUEUE, bind=True)(start)
 
     return declare
 
 
 def delete_in_batches(rows: QuerySet) -> None:
-    """So that a large backlog makes no long transaction."""
+    """Delete rows a batch at a time, so that a large backlog makes no long transaction."""
     batch = rows.filter(pk__in=rows.values("pk")[:_DELETED_AT_ONCE])
     while batch.delete()[0] >= _DELETED_AT_ONCE:
         pass

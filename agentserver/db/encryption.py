@@ -94,7 +94,7 @@ def unseal(stored: bytes) -> bytes:
 
 
 def seal_json(document: bytes) -> str:
-    """For a text column."""
+    """Encrypt JSON for a text column, if encryption is on."""
     return _TEXT_MARKER + b64encode(seal(document)).decode() if enabled() else document.decode()
 
 

@@ -20,7 +20,7 @@ _pools: dict[str, ConnectionPool] = {}
 
 
 def use_on_this_thread() -> None:
-    """From now on, the thread borrows a connection at a query and returns it at `close()`."""
+    """Have this thread borrow a connection at each first query, and return it at `close()`."""
     plain: Any = connections["default"]
     pool = {
         "name": "agentserver",
@@ -63,11 +63,14 @@ class _Connection(psycopg.Connection[Any]):
         return connection
 
     def is_behind_a_pooler(self) -> bool:
-        """A pooler announces a process id of its own, and may change the backend at any commit."""
+        """Whether a pooler is in between.
+
+        It announces a process id of its own, and may change the backend at any commit.
+        """
         return self.execute("SELECT pg_backend_pid()").fetchone() != (self.info.backend_pid,)
 
     def was_hung_up_on(self) -> bool:
-        """An idle connection has nothing to read, unless the server has closed it."""
+        """Whether the server has closed this idle connection, which then has something to read."""
         poller = select.poll()
         poller.register(self.fileno(), select.POLLIN)
         return bool(poller.poll(0))

@@ -82,7 +82,7 @@ class Entry:
 
 
 def stream_key(thread_id: object) -> str:
-    """Also the name of the channel on which appends are announced."""
+    """The key of a thread's log, and the name of the channel on which appends are announced."""
     return redis.key("events", f"{{{thread_id}}}")
 
 

@@ -1,4 +1,4 @@
-"""Reading. Each reader pulls at its own pace, so a slow one holds a page at most."""
+"""Reading the log. Each reader pulls at its own pace, so a slow one holds a page at most."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Appending. One thread a process sends all that has gathered, for every run, in one write."""
+"""Appending to the log. One thread in each process sends all that has gathered, in one write."""
 
 import asyncio
 import hashlib
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 _APPEND = hashlib.sha1(scripts.APPEND.encode(), usedforsecurity=False).hexdigest()
 _ENTRY_BYTES = 256 * 1024
-_OUTAGE_PATIENCE_SECONDS = 2
+_RETRY_SECONDS = 2
 
 Command = tuple[Any, ...]
 
@@ -128,7 +128,10 @@ class _Writer:
                     job[0]._sent += 1
 
     def _send(self, commands: list[Command]) -> None:
-        """Rides out a dropped connection. In a longer outage, readers see a gap and runs go on."""
+        """Send commands, and ride out a dropped connection.
+
+        In a longer outage, readers see a gap and runs go on.
+        """
         while commands:
             try:
                 self._execute(commands)
@@ -140,12 +143,12 @@ class _Writer:
                 if self._failing_since is None:
                     self._failing_since = time.monotonic()
                     logger.warning("Redis is not taking stream events: %s", error)
-                if time.monotonic() - self._failing_since > _OUTAGE_PATIENCE_SECONDS:
+                if time.monotonic() - self._failing_since > _RETRY_SECONDS:
                     return
                 time.sleep(0.05)
 
     def _execute(self, commands: list[Command]) -> None:
-        """On a connection of its own, since a client's pipeline costs more than the round trip."""
+        """Send commands on the writer's own connection, which costs less than a pipeline."""
         connection = self._connection
         if not self._has_script:
             commands = [("SCRIPT LOAD", scripts.APPEND), *commands]

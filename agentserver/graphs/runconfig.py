@@ -54,7 +54,7 @@ def own_values(configurable: Json) -> Json:
 
 
 def mirrored(config: Json, context: Json | None) -> tuple[Json, Json]:
-    """`context` and `config.configurable` are two names for the same values."""
+    """Fill in `context` from `config.configurable`, or the reverse: they hold the same values."""
     configurable = config.get("configurable", {})
     if not context:
         return config, own_values(configurable)
@@ -64,7 +64,7 @@ def mirrored(config: Json, context: Json | None) -> tuple[Json, Json]:
 
 
 def merged(*configs: Json) -> Json:
-    """Later configs win, key by key. The server's own keys are dropped from all of them."""
+    """Merge configs key by key, with later ones winning, and without the server's own keys."""
     result: Json = {"configurable": {}}
     for config in configs:
         for key, value in config.items():
@@ -93,7 +93,7 @@ def without_claims(context: Json) -> Json:
 
 
 def with_identity(values: Json, user: User | None) -> Json:
-    """In `configurable`, an authenticated caller cannot name another `user_id`."""
+    """The values with the caller as `user_id`, so that no caller can name another."""
     return {**values, "user_id": user.identity} if user and "user_id" in values else values
 
 

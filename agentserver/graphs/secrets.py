@@ -22,5 +22,5 @@ def is_secret(name: str) -> bool:
 
 
 def without_login(text: str) -> str:
-    """A connection URL holds a password whatever its name is."""
+    """A URL without its user and password, which are secret whatever the value is called."""
     return _LOGIN.sub(r"\1", text, count=1) if "@" in text else text

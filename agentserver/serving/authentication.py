@@ -23,7 +23,11 @@ from agentserver.serving.consumers import too_large
 def guarding(
     app: ASGIApp, *, unknown_paths: bool = True, custom: Sequence[BaseRoute] = ()
 ) -> ASGIApp:
-    """`unknown_paths` says whether paths that are not built in, as `custom`, need credentials."""
+    """Authenticate requests before they reach `app`.
+
+    `unknown_paths` says whether paths that are not built in, such as those of `custom`, need
+    credentials too.
+    """
     handler = authenticator.current()
 
     async def admitted(scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,7 +60,7 @@ def guarding(
 
 
 def identified(scope: Scope, caller: Caller) -> Scope:
-    """`user` and `auth` are where Starlette's `request.user` and `request.auth` look."""
+    """The scope with its caller, also where Starlette's `request.user` and `request.auth` look."""
     scope["caller"] = caller
     if caller.user:
         scope.update(user=caller.user, auth=AuthCredentials(caller.user.permissions))

@@ -28,7 +28,7 @@ def too_large() -> TooLarge:
 
 
 def api_view(request: ASGIRequest) -> Any:
-    """Straight to the DRF view: no session and no CSRF."""
+    """Call a DRF view directly, with no session and no CSRF."""
     try:
         if b"%2f" in request.scope.get("raw_path", b"").lower():
             raise Invalid("path: An id cannot hold a slash.")
@@ -83,7 +83,7 @@ class ViewConsumer(AsyncHttpConsumer):
             await self.respond(response)
 
     async def if_wanted(self, later: LaterResponse) -> Any:
-        """None if the client hangs up first."""
+        """The view's response, or None if the client hangs up first."""
         making, hang_up = asyncio.create_task(later.made()), asyncio.ensure_future(self.receive())
         try:
             await asyncio.wait((making, hang_up), return_when=asyncio.FIRST_COMPLETED)

@@ -58,7 +58,7 @@ def _origins(default: str) -> list[str]:
 
 
 def _take_own(custom: Starlette) -> dict[str, Any] | None:
-    """It moves outside authentication, which a preflight would not pass."""
+    """Take the app's CORS middleware out, to go before authentication, which preflights fail."""
     for middleware in custom.user_middleware:
         kind: Any = middleware.cls
         if kind is CORSMiddleware and not middleware.args:

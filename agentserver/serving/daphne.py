@@ -131,7 +131,7 @@ class _Request(WebRequest):
 
 
 def _refuse_long_line(channel: Any, line: bytes) -> None:
-    """Twisted would hang up without a word."""
+    """Answer a request line that is too long, where Twisted would hang up without a word."""
     error = BadRequest(f"The URL or a header is longer than {channel.MAX_LENGTH} bytes.")
     _write_refusal(channel, b"400 Bad Request", error)
     channel.transport.loseConnection()

@@ -23,7 +23,10 @@ _running: set[asyncio.Task[None]] = set()
 
 
 def install(role: Role) -> None:
-    """Call before the app's code loads, since modules make clients as they are imported."""
+    """Give the SDK this transport.
+
+    Call it before the app's code loads, since modules make clients as they are imported.
+    """
     compat.route_in_process_clients(lambda: Transport(role))
     compat.before_each_sdk_request(self_wait.add_header)
 

@@ -111,7 +111,7 @@ def exit_soon(status: int) -> None:
 
 
 async def _touch_pulse_file() -> None:
-    """For health checks of processes that have no port."""
+    """Keep a file fresh, for health checks of processes that have no port."""
     while path := env.text("AGENTSERVER_PULSE_FILE"):
         try:
             Path(path).touch()

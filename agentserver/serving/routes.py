@@ -39,7 +39,7 @@ class Located(NamedTuple):
 
 
 def locate(scope: Scope) -> Located:
-    """Resolved once, and again only if the app's middleware has rewritten the path."""
+    """The request's built-in route. It is resolved again only if middleware rewrites the path."""
     path = route_path(scope)
     located = scope.get("located")
     if located is None or located.path != path:
@@ -80,7 +80,7 @@ def is_under_site(path: str) -> bool:
 
 
 def is_site_page(path: str) -> bool:
-    """Narrower than `is_under_site`, so that an app keeps its own `/admin/x` and `/static/y`."""
+    """Whether the admin has this very page, so that an app keeps its own `/admin/x`."""
     if path.startswith("/static/"):
         return path.removeprefix("/static/") in _static_files()
     if not path.startswith("/admin/"):

@@ -27,7 +27,7 @@ _STOP_SECONDS = 5
 
 
 class Scheduler(beat.Scheduler):
-    """Keeps no file of its own: whatever is due is written in PostgreSQL."""
+    """Beat's scheduler, with no file of its own: whatever is due is written in PostgreSQL."""
 
     resources = ExitStack()
 

@@ -59,7 +59,7 @@ async def running(hosted: Hooks, grace_seconds: float | None) -> AsyncIterator[A
 
 
 def install_reactor() -> None:
-    """Left alone, Daphne would make a loop of its own, where the script's clients do not work."""
+    """Put Daphne on the running loop, where the script's clients work."""
     from twisted.internet import asyncioreactor
 
     if "twisted.internet.reactor" in sys.modules:

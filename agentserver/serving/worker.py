@@ -47,7 +47,10 @@ class RunLoop(bootsteps.StartStopStep):
         process.exit_soon(parent.exitcode or 0)
 
     def _begin_to_stop(self, **_: Any) -> None:
-        """At the signal, since Celery may first wait for the broker. A second signal kills."""
+        """Stop claiming at the signal, before Celery waits for the broker.
+
+        A second signal kills.
+        """
         self._runs.stop_claiming()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)

@@ -84,7 +84,7 @@ class Worker:
         while self._claiming:
             self._woken.clear()
             free = min(self.slots - len(self._tasks), claiming.MOST_AT_ONCE)
-            claimed = (await _surviving(db.run(self._claim, free)) or []) if free else []
+            claimed = (await _logging_errors(db.run(self._claim, free)) or []) if free else []
             for attempt in claimed:
                 self._tasks[attempt] = asyncio.create_task(self._occupy_a_slot(attempt))
             self._may_have_left_work = len(claimed) == free
@@ -98,14 +98,14 @@ class Worker:
                     await self._woken.wait()
 
     def _claim(self, slots: int) -> list[Attempt]:
-        """Leases are kept from here on, since a node may be blocking the loop that awaits this."""
+        """Claim runs and hold their leases at once, since a node may be blocking the loop."""
         attempts = [Attempt(claim) for claim in claiming.claim(self.name, slots)]
         self._held.update(attempts)
         return attempts
 
     async def _recover_forever(self) -> None:
         while True:
-            if await _surviving(db.run_request(recovery.recover_lapsed)):
+            if await _logging_errors(db.run_request(recovery.recover_lapsed)):
                 self._woken.set()
             await asyncio.sleep(_LOOK_SECONDS)
 
@@ -140,7 +140,7 @@ class Worker:
         return loop
 
     async def _drain(self) -> None:
-        """Runs stop at their next checkpoint. A step still going after the grace period is cut."""
+        """Stop runs at their next checkpoint, and cut those that outlast the grace period."""
         for attempt in self._tasks:
             attempt.drain()
         await self._wait_for_attempts(settings.BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS)
@@ -161,7 +161,7 @@ class Worker:
             )
 
 
-async def _surviving(work: Awaitable[Any]) -> Any:
+async def _logging_errors(work: Awaitable[Any]) -> Any:
     try:
         return await work
     except DATABASE_FAULTS as error:

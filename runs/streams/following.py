@@ -29,7 +29,10 @@ def run_from_start(run: Run) -> Batches:
 
 
 def run_resumed(run: Run, last_event_id: str | None) -> Batches:
-    """Call on a request thread, since "now" is fixed before the response begins."""
+    """A run's events after an id, or from now.
+
+    Call on a request thread, since "now" is fixed before the response begins.
+    """
     if last_event_id in _FROM_THE_START:
         return run_from_start(run)
     thread = access.find(run.thread_id, discarded=True)
@@ -46,7 +49,10 @@ def run_resumed(run: Run, last_event_id: str | None) -> Batches:
 
 
 def thread_resumed(thread: Thread, last_event_id: str | None) -> Batches:
-    """Call on a request thread, since "now" is fixed before the response begins."""
+    """A thread's events after an id, or from now.
+
+    Call on a request thread, since "now" is fixed before the response begins.
+    """
     if last_event_id in _FROM_THE_START:
         # Not from zero: an earlier thread with this id may have left events behind.
         return _thread_events(thread, EventId(int(thread.created_at.timestamp() * 1000) - 1, 0))
@@ -82,7 +88,10 @@ class _Follower:
         self.thread_id, self.cursor, self._position = str(thread_id), cursor, position
 
     async def new_entries(self, watch: Watch) -> AsyncIterator[list[Entry]]:
-        """If Redis stays away this gives up, and what was missed shows as a gap later."""
+        """Read what is new in the log.
+
+        If Redis stays away this gives up, and what was missed shows as a gap later.
+        """
         for tries in range(_READ_TRIES):
             try:
                 async for entries in reader.pages(self.thread_id, self._position):
@@ -175,7 +184,7 @@ class _ThreadFollower(_Follower):
                     yield self._missed(thread)
 
     async def _are_its_own(self, entries: list[Entry]) -> bool:
-        """A later epoch may belong to another user's thread, made since under the same id."""
+        """Whether the entries are this thread's, and not a later thread's with the same id."""
         if entries[-1].last.epoch <= self._own_epoch:
             return True
         self._own_epoch = entries[-1].last.epoch

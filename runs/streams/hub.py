@@ -170,9 +170,10 @@ async def watching(
     end_only: bool = False,
     since: Admitted | None = None,
 ) -> AsyncIterator[Watch]:
-    """The first wake-up comes once nothing more can be missed.
+    """Watch a thread or a run.
 
-    It is left out if nothing has happened `since` the run was admitted.
+    The first wake-up comes once nothing more can be missed. It is left out if nothing has happened
+    `since` the run was admitted.
     """
     channel = stream_key(thread_id).encode()
     watch = Watch(str(thread_id), str(run_id) if run_id else None, end_only)

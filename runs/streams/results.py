@@ -28,7 +28,10 @@ def progress(run_id: object) -> Run | None:
 
 
 async def look_up(watch: Watch, read: Callable[..., Any], *arguments: Any) -> Any:
-    """While the database is away this gives `NO_ANSWER`, and the watch wakes again shortly."""
+    """Call `read` on a request thread.
+
+    While the database is away this gives `NO_ANSWER`, and the watch wakes again shortly.
+    """
     try:
         return await db.run_request(read, *arguments)
     except DATABASE_FAULTS:
@@ -68,7 +71,7 @@ def body(run: Run, user: User | None, *, whole: bool) -> AsyncGenerator[bytes, N
 
 
 async def once_stopped(thread_id: UUID, run_id: UUID) -> AsyncGenerator[bytes, None]:
-    """Ends in bounded time even if this is the only process left."""
+    """A response body that ends with a cancelled run, even if no worker is left to stop it."""
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(when_over(thread_id, run_id), 2)

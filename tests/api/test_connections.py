@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
@@ -11,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from tests.api.support import APP, events, raw_request, script
-from tests.harness import Deployment, Process, free_port
+from tests.harness import Deployment, Process, free_port, programs
 
 OTHERS = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
 # Three processes with pools of five, and the worker's lease keeper.
@@ -74,10 +73,7 @@ def test_requests_get_503_while_postgresql_is_down_and_waiters_carry_on(
 
 @pytest.fixture
 def pooled(tmp_path):
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    if not program:
-        assert not os.environ.get("CI"), "CI must install pgbouncer"
-        pytest.skip("needs pgbouncer")
+    program = programs.require("pgbouncer")
     with Deployment(APP) as deployment:
         direct, port = urlsplit(deployment.database_uri), free_port()
         socket_dir = parse_qs(direct.query)["host"][0]

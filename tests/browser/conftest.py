@@ -1,12 +1,12 @@
 """One deployment and one headless Chromium for every browser test."""
 
-import shutil
 from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.console.support import PASSWORD
+from tests.harness import programs
 
 PATIENCE_MS = 60_000
 FLAGS = [
@@ -29,8 +29,7 @@ def url(deployment):
 # So the browser lasts for one module, and tests here reach the database by `deployment.sql`.
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "The browser tests need Chromium on PATH."
+    chromium = programs.require("chromium", "chromium-browser")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)

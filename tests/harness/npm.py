@@ -2,11 +2,13 @@
 
 import subprocess
 
+from tests.harness import programs
 from tests.harness.session import clean_environ
 
 
 def run(directory, *command, timeout=1200):
     """Returns what the command printed."""
+    programs.require("node")
     done = subprocess.run(
         command, cwd=directory, env=clean_environ(), capture_output=True, text=True, timeout=timeout
     )

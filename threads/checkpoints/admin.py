@@ -1,3 +1,5 @@
+"""The admin's view of stored checkpoints."""
+
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest

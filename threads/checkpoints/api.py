@@ -35,7 +35,10 @@ __all__ = [
 
 
 def for_run(fence: Fence, batch_key: str | None = None) -> BaseCheckpointSaver:
-    """`batch_key` is as `RunSaver` describes it, and calls for `flush`."""
+    """The checkpointer for one attempt.
+
+    `batch_key` is as `RunSaver` describes it, and calls for `flush`.
+    """
     if external := _external():
         return external.fenced(fence)
     return RunSaver(fence, backends.checkpointer().serde, batch_key)
@@ -46,7 +49,10 @@ def draft(*, fresh: bool = False) -> DraftSaver:
 
 
 async def flush(saver: BaseCheckpointSaver) -> None:
-    """Outlasts one cancellation, since the run's last state is read as soon as this ends."""
+    """Wait until a run's batched writes are stored.
+
+    It outlasts one cancellation, since the run's last state is read as soon as this ends.
+    """
     if isinstance(saver, RunSaver):
         try:
             await saver.flush()
@@ -72,9 +78,9 @@ def delete_threads(thread_ids: Iterable[UUID | str]) -> None:
 
 
 def start_afresh(thread_id: UUID | str) -> None:
-    """After inserting a thread under an id of the caller's choice, in the same transaction.
+    """Clear what a deleted thread with the same id left.
 
-    An earlier thread may have had that id, and its checkpoints may still await deletion.
+    Call it in the transaction that inserts the thread.
     """
     deletion.finish_now(str(thread_id))
 
@@ -94,7 +100,10 @@ def copy_thread(source: UUID | str, target: UUID | str) -> None:
 
 
 def keep_latest(thread_id: UUID | str) -> None:
-    """Not while a run is executing on the thread: it may be building on an older checkpoint."""
+    """Drop a thread's history.
+
+    No run may be executing on it, since that may be building on an older checkpoint.
+    """
     if external := _external():
         external.wait_for(external.aprune([str(thread_id)]))
     else:

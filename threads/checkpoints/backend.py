@@ -55,7 +55,7 @@ async def held(role: Role) -> AsyncIterator[None]:
 
 
 async def _hold(announce: Callable[[BaseCheckpointSaver], None], closing: Future[None]) -> None:
-    """One task opens and closes the saver, as some context managers require."""
+    """Keep the saver open, on one task from start to end, as some context managers require."""
     async with AsyncExitStack() as stack:
         mongo = config.backend() == "mongo"
         try:

@@ -20,7 +20,7 @@ MOST_GATHERED = 16
 
 
 class BatchWriter:
-    """One statement at a time. What arrives meanwhile goes together in the next."""
+    """Stores changes one statement at a time. What arrives meanwhile goes together in the next."""
 
     def __init__(self, fence: Fence) -> None:
         self.fence = fence
@@ -32,7 +32,7 @@ class BatchWriter:
         self._latest: dict[tuple[str | None, ...], tuple[Address, Layout]] = {}
 
     def remember(self, address: Address, layout: Layout) -> None:
-        """Only for what is committed: the next checkpoint will refer to these items."""
+        """Note a committed checkpoint's items, for the next checkpoint to refer to."""
         with self._lock:
             self._latest.pop(address[:2], None)
             self._latest[address[:2]] = address, layout
@@ -113,7 +113,7 @@ class BatchWriter:
 
 
 def _uncancellable() -> Future[None]:
-    """Later changes may build on one whose caller has gone, so it stays queued."""
+    """A future that stays queued when its caller has gone, since later changes build on it."""
     done: Future[None] = Future()
     done.set_running_or_notify_cancel()
     return done
@@ -128,7 +128,7 @@ def _resolve(done: Future[None], error: BaseException | None) -> None:
 
 @cache
 def _timer() -> queue.SimpleQueue[tuple[float, BatchWriter]]:
-    """A thread and not the event loop, which the next node may block for as long as it likes."""
+    """The timer for batches. It is a thread, since the next node may block the event loop."""
     alarms: queue.SimpleQueue[tuple[float, BatchWriter]] = queue.SimpleQueue()
 
     def ring(due: float, writer: BatchWriter) -> None:

@@ -14,7 +14,7 @@ def enqueue(thread_ids: Sequence[str]) -> None:
 
 
 def finish_now(thread_id: str) -> None:
-    """In a transaction. Waits for a batch that is already at work on the thread."""
+    """Remove a deleted thread's checkpoints in this transaction, after any batch at work on it."""
     if PendingDeletion.objects.filter(pk=thread_id).delete()[0]:
         maintenance.delete_threads([thread_id])
 

@@ -35,7 +35,7 @@ def implements(saver: BaseCheckpointSaver, method: str) -> bool:
 
 
 class ExternalSaver(BaseCheckpointSaver):
-    """Uses only the saver's async methods, and only on the loop that opened it."""
+    """Wraps another saver, and calls only its async methods, on the loop that opened it."""
 
     def __init__(self, inner: BaseCheckpointSaver, home: asyncio.AbstractEventLoop) -> None:
         super().__init__(serde=inner.serde)
@@ -152,7 +152,10 @@ class ExternalSaver(BaseCheckpointSaver):
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._home))
 
     async def _check_lease(self) -> None:
-        """Not a true fence: the lease can still run out between this check and the write."""
+        """Refuse a write from an attempt that has lost its run.
+
+        Not a true fence: the lease can still run out between this check and the write.
+        """
         fence = self._fence
         if fence and not await db.run(
             db.retry_during_outage, db.execute, fence.statement, fence.parameters

@@ -1,3 +1,5 @@
+"""The check that lets only a run's current attempt write checkpoints."""
+
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -9,10 +11,7 @@ class LeaseLost(Exception):
 
 @dataclass(frozen=True)
 class Fence:
-    """`statement` is a `SELECT … FOR SHARE` that gives a row while the attempt owns the run.
-
-    The names of its parameters begin with `fence_`.
-    """
+    """A `SELECT … FOR SHARE` that gives a row while an attempt owns its run."""
 
     run_id: UUID
     statement: str

@@ -124,7 +124,10 @@ class Layout:
 
 
 def lane(channel: str) -> int:
-    """Two channels that happen to share a lane only break up each other's spans."""
+    """The range of item numbers that a channel uses.
+
+    Two channels that happen to share a lane only break up each other's spans.
+    """
     return crc32(channel.encode()) >> 2
 
 

@@ -1,3 +1,5 @@
+"""Keeping secrets out of checkpoint metadata."""
+
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -6,7 +8,7 @@ from agentserver.graphs.secrets import is_secret, without_login
 
 
 def without_secrets(config: RunnableConfig) -> RunnableConfig:
-    """Savers copy a config's plain values into checkpoint metadata, which clients can read."""
+    """Drop secrets from a config, since savers copy its values into metadata that clients read."""
     configurable = config["configurable"]
     hidden = {name for name in configurable if is_secret(name)}
 

@@ -29,7 +29,10 @@ class MongoSaver(MongoDBSaver):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Filters here: the stock saver compares serialized values, which encryption defeats."""
+        """List checkpoints.
+
+        It filters here, since the stock saver compares serialized values, which encryption defeats.
+        """
         wanted_id = config and config["configurable"].get("checkpoint_id")
         found = super().list(config, before=before, limit=None if filter or wanted_id else limit)
         matching = (
@@ -76,7 +79,7 @@ def _serializer() -> SerializerProtocol:
 
 
 def _legacy_cipher() -> CipherProtocol:
-    """For what LangGraph's own EncryptedSerializer wrote, which does not say with which key."""
+    """The cipher for what LangGraph's EncryptedSerializer wrote, which names no key."""
     for name in ("LANGGRAPH_AES_LEGACY_KEY", "LANGGRAPH_AES_KEY"):
         for key in encryption.given_keys(name):
             return EncryptedSerializer.from_pycryptodome_aes(key=key).cipher

@@ -82,7 +82,7 @@ DumpedWrite = tuple[str, str, bytes]
 
 
 class Address(NamedTuple):
-    """A part that is None matches any."""
+    """Which checkpoints to read. A part that is None matches any."""
 
     thread_id: str | None = None
     namespace: str | None = None
@@ -151,7 +151,7 @@ def checkpoints(
     before: str | None = None,
     metadata: Mapping[str, Any] | None = None,
 ) -> list[Stored]:
-    """Newest first."""
+    """Read the checkpoints at an address, newest first."""
     given = {
         **address._asdict(),
         "before": before and storable(before),
@@ -216,7 +216,10 @@ def _items(numbers: list[int] | None, data: list[bytes] | None) -> dict[int, byt
 
 
 def _visible(rows: str | None) -> list[DumpedWrite]:
-    """Of several runs' rows, a task's first result stands, and its last error or interrupt."""
+    """The writes that count among several runs' rows.
+
+    These are a task's first result, and its last error or interrupt.
+    """
     chosen: dict[tuple[str, int], list[Any]] = {}
     for row in orjson.loads(rows or "[]"):
         _, task_id, index, _, _ = row

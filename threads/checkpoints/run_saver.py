@@ -19,8 +19,9 @@ T = TypeVar("T")
 
 
 class RunSaver(Saver):
-    """With `batch_key`, a thread's id, the steps of its root graph are stored behind the graph.
+    """The saver of one attempt.
 
+    With `batch_key`, a thread's id, the steps of its root graph are stored behind the graph.
     LangGraph's `async` durability waits for none of those, but would send them one at a time.
     Whoever asks for that must `flush` at the end.
     """
@@ -60,7 +61,10 @@ class RunSaver(Saver):
             await asyncio.wrap_future(self._writer.submit(change))
 
     def _can_wait(self, change: Change) -> bool:
-        """A subgraph's caller, and whatever follows an error, interrupt or answer, do wait."""
+        """Whether a write may be stored behind the graph.
+
+        That of a subgraph, an error, an interrupt or an answer may not.
+        """
         if change.address[:2] != (self._batch_key, ""):
             return False
         return isinstance(change, NewCheckpoint) or all(index >= 0 for index, *_ in change.writes)

@@ -29,7 +29,10 @@ _suffixes = random.Random()
 
 
 class Saver(BaseCheckpointSaver[str]):
-    """Unfenced, and remembers nothing. Every method is safe on any thread, a loop's included."""
+    """The checkpointer for all but runs.
+
+    It has no fence and no cache, and every method is safe on any thread, a loop's included.
+    """
 
     def get_next_version(self, current: str | int | None, channel: None) -> str:
         count = int(str(current or 0).partition(".")[0])
@@ -198,7 +201,7 @@ class Saver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> NewCheckpoint:
-        """Serializes at once and in full: the next node may edit any element in place."""
+        """Serialize a checkpoint at once and in full, since the next node may edit it in place."""
         header: dict[str, Any] = dict(checkpoint)
         header["channel_versions"] = dict(checkpoint["channel_versions"])
         held, parent = header.pop("channel_values"), Address.of(config)

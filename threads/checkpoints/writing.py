@@ -104,7 +104,7 @@ def store(
     known: Callable[[Address], Layout | None] = lambda _: None,
     send: Callable[..., Any] = db.call,
 ) -> dict[Address, Layout]:
-    """Returns the layouts of the checkpoints that are now stored."""
+    """Store a batch of changes, and give the layouts of its checkpoints."""
     renumber = False
     while True:
         batch = _Batch(fence, known, send, renumber)

@@ -22,7 +22,7 @@ from agentserver.runtime import backends, outside_nodes
 
 
 class PythonGraph(Graph):
-    """Runs on the server's checkpointer and store, whatever the graph was compiled with.
+    """A compiled graph on the server's checkpointer and store, whatever it was compiled with.
 
     A subgraph may also be a `RemoteGraph`, whose inside is its own server's business.
     """

@@ -42,7 +42,7 @@ def _declared(shape: Any) -> Json | None:
 
 
 def _attempted(*ways: Callable[[], Json | None]) -> Json | None:
-    """A state may hold types that JSON Schema cannot express; the other schemas still count."""
+    """A schema, or None if the state holds types that JSON Schema cannot express."""
     for generate in ways:
         try:
             return generate()

@@ -44,7 +44,7 @@ class Metrics(ApiView):
 
 class _Deployment:
     def collect(self) -> Iterator[Metric]:
-        """With one server down, the other's figures are wanted all the more."""
+        """Gather the figures of each service that answers, even if the other is down."""
         up = {"postgres": 0, "redis": 0}
         with suppress(*DATABASE_FAULTS):
             for name, value in gauges.of_deployment().items():

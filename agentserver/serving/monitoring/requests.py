@@ -22,7 +22,10 @@ _LONGEST_ID = 200
 
 
 class Observed:
-    """Inner layers call `matched` on `scope["observed"]` once they know the route."""
+    """One request's record.
+
+    Inner layers call `matched` on `scope["observed"]` once they know the route.
+    """
 
     __slots__ = (
         "_complete",
