@@ -1,0 +1,1 @@
+"""Assistants: named, versioned configurations of a graph."""

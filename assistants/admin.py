@@ -1,3 +1,5 @@
+"""The admin's assistant pages, where staff compare and switch versions."""
+
 from difflib import unified_diff
 from typing import Any
 from uuid import UUID
@@ -8,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 
 from agentserver.api.errors import BadRequest
 from agentserver.console import audit, display, drawing, filters, reading
-from agentserver.console.actions import Done, action
+from agentserver.console.actions import ActionResult, action
 from agentserver.console.site import page, render
 from agentserver.console.tables import TableAdmin
 from assistants import introspection, operations
@@ -41,8 +43,8 @@ class AssistantAdmin(TableAdmin):
         versions = row.versions.only("assistant", "name", "version", "created_at")
         return {
             "page": reading.page_of(request, versions, "-version", 20),
-            "graph": reading.attempt(
-                lambda: drawing.picture(introspection.drawing(audit.caller(request), row))
+            "graph": reading.try_read(
+                lambda: drawing.layout(introspection.drawing(audit.caller(request), row))
             ),
         }
 
@@ -75,11 +77,11 @@ def compare(request: HttpRequest, pk: UUID) -> HttpResponse:
 
 
 @action("assistants/<uuid:pk>/switch/", "switch_version", back="assistants_assistant_change")
-def switch(request: HttpRequest, pk: UUID) -> Done:
+def switch(request: HttpRequest, pk: UUID) -> ActionResult:
     version = _number(request.POST.get("version"))
     operations.set_latest(audit.caller(request), pk, version)
     audit.record(request, "switch version", f"Assistant {pk}", f"To version {version}.")
-    return Done(f"New runs use version {version}.")
+    return ActionResult(f"New runs use version {version}.")
 
 
 def _number(given: Any) -> int:
@@ -90,7 +92,7 @@ def _number(given: Any) -> int:
 
 
 def _diff(old: Any, new: Any) -> list[tuple[str, str]]:
-    """Each line with its tone. It is empty if only a secret differs."""
+    """The lines of a diff, each with its colour. It is empty if only a secret differs."""
     before, after = (_lines(display.redacted(value)) for value in (old, new))
     lines = list(unified_diff(before[:_MOST_LINES], after[:_MOST_LINES], lineterm=""))[3:]
     tones = {"+": "good", "-": "bad"}
@@ -98,5 +100,5 @@ def _diff(old: Any, new: Any) -> list[tuple[str, str]]:
 
 
 def _lines(value: Any) -> list[str]:
-    """A prompt's own lines count as lines."""
+    """Split a value's JSON into lines, at the line breaks inside strings too."""
     return display.as_json(value).replace("\\n", "\\n\n").split("\n")

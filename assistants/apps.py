@@ -1,3 +1,5 @@
+"""The assistants app. It creates each graph's default assistant when a process starts."""
+
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agentserver import graphs
-from agentserver.api.errors import blaming_the_graph
+from agentserver.api.errors import graph_errors_as_400
 from agentserver.auth.callers import Caller
 from agentserver.background import eventloop
 from agentserver.encoding import Json
@@ -13,11 +13,12 @@ from assistants.models import Assistant
 
 
 def drawing(caller: Caller, assistant: Assistant, xray: int | bool = False) -> Json:
-    return _inspected(caller, assistant, lambda graph, config: graph.drawing(config, xray))
+    """The graph's nodes and edges. `xray` is how many levels of subgraphs to open."""
+    return _inspect(caller, assistant, lambda graph, config: graph.drawing(config, xray))
 
 
 def schemas(caller: Caller, assistant: Assistant) -> Json:
-    found = _inspected(caller, assistant, lambda graph, _: graph.schemas())
+    found = _inspect(caller, assistant, lambda graph, _: graph.schemas())
     return {"graph_id": assistant.graph_id, **found}
 
 
@@ -28,12 +29,13 @@ def subgraphs(caller: Caller, assistant: Assistant, namespace: str | None, recur
             for name, inner in graph.subgraphs(namespace, recurse=recurse).items()
         }
 
-    return _inspected(caller, assistant, describe)
+    return _inspect(caller, assistant, describe)
 
 
-def _inspected(
+def _inspect(
     caller: Caller, assistant: Assistant, look: Callable[[Graph, Any], Awaitable[Json]]
 ) -> Json:
+    """Open the assistant's graph as the caller, and return what `look` reads from it."""
     config: Any = runconfig.merged(assistant.config)
     config["configurable"] |= {
         "graph_id": assistant.graph_id,
@@ -47,5 +49,5 @@ def _inspected(
         async with opened as graph:
             return await look(graph, config)
 
-    with blaming_the_graph():
+    with graph_errors_as_400():
         return eventloop.call(inspect())

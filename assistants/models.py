@@ -1,3 +1,5 @@
+"""The tables of assistants and their versions."""
+
 import uuid
 
 from django.contrib.postgres.indexes import GinIndex
@@ -9,6 +11,8 @@ VERSIONED_FIELDS = ("graph_id", "name", "description", "config", "context", "met
 
 
 class Definition(models.Model):
+    """The fields that an assistant shares with each of its versions."""
+
     graph_id = models.TextField()
     name = models.TextField()
     description = models.TextField(null=True)
@@ -41,6 +45,8 @@ class Assistant(Definition):
 
 
 class AssistantVersion(Definition):
+    """An assistant's definition as one change left it."""
+
     assistant = models.ForeignKey(Assistant, models.CASCADE, "versions", db_index=False)
 
     class Meta:

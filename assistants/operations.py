@@ -22,11 +22,12 @@ _DEFAULT_ID_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
 
 @cache
 def default_id(graph_id: str) -> UUID:
+    """The id of a graph's default assistant, which is the same on every server."""
     return uuid5(_DEFAULT_ID_NAMESPACE, graph_id)
 
 
 def id_of(reference: str | UUID) -> UUID:
-    """A graph's name stands for its default assistant."""
+    """The id that a request means: a UUID, or a graph's name for its default assistant."""
     if graphs.exists(reference):
         return default_id(str(reference))
     try:
@@ -37,13 +38,14 @@ def id_of(reference: str | UUID) -> UUID:
 
 
 def readable(caller: Caller, reference: str | UUID) -> Assistant:
+    """Get an assistant that the caller may read, or raise `NotFound`."""
     assistant_id = id_of(reference)
     allowed = caller.authorize("assistants", "read", {"assistant_id": assistant_id})
-    return _one(Assistant.objects.filter(allowed), assistant_id)
+    return _get(Assistant.objects.filter(allowed), assistant_id)
 
 
 def runnable(caller: Caller, reference: str | UUID) -> Assistant:
-    """Anyone may run a graph's default assistant, whatever hides it from them."""
+    """Get an assistant that the caller may run. Anyone may run a graph's default one."""
     assistant_id = id_of(reference)
     if graph_id := _default_graph(assistant_id):
         return _default(graph_id)
@@ -53,6 +55,7 @@ def runnable(caller: Caller, reference: str | UUID) -> Assistant:
 
 
 def matching(caller: Caller, filters: Json) -> QuerySet[Assistant]:
+    """The assistants that match the filters, among those that the caller may list."""
     value = {"graph_id": None, "metadata": {}, "limit": 0, "offset": 0, **filters}
     found = Assistant.objects.filter(caller.authorize("assistants", "search", value))
     if graph_id := filters.get("graph_id"):
@@ -69,7 +72,7 @@ def create(caller: Caller, given: Json) -> Assistant:
     value = {"assistant_id": uuid4(), "metadata": {}, **given, "config": config, "context": context}
     allowed = caller.authorize("assistants", "create", value)
     assistant_id = value["assistant_id"]
-    if created := _inserted(assistant_id, value):
+    if created := _try_insert(assistant_id, value):
         return created
     if given["if_exists"] == "do_nothing":
         allowed &= caller.authorize("assistants", "read", {"assistant_id": assistant_id})
@@ -79,6 +82,7 @@ def create(caller: Caller, given: Json) -> Assistant:
 
 
 def update(caller: Caller, reference: str | UUID, given: Json) -> Assistant:
+    """Save a new version. Metadata is merged, and each other given field is replaced."""
     if "graph_id" in given:
         graphs.require(given["graph_id"])
     value = {"metadata": {}, **given}
@@ -93,11 +97,12 @@ def update(caller: Caller, reference: str | UUID, given: Json) -> Assistant:
         assistant.metadata = {**assistant.metadata, **(value["metadata"] or {})}
         assistant.version = assistant.versions.aggregate(highest=Max("version"))["highest"] + 1
         assistant.save()
-        _keep_version(assistant)
+        _save_version(assistant)
     return assistant
 
 
 def set_latest(caller: Caller, reference: str | UUID, version: int) -> Assistant:
+    """Make an existing version the current one."""
     allowed = _authorized(caller, "update", reference, {"version": version})
     with _locked(allowed, reference) as assistant:
         chosen = version_of(assistant, version)
@@ -115,7 +120,7 @@ def version_of(assistant: Assistant, version: int) -> AssistantVersion:
 
 def delete(caller: Caller, reference: str | UUID, *, delete_threads: bool = False) -> None:
     allowed = _authorized(caller, "delete", reference, {})
-    about = {"assistant_id": _one(allowed, id_of(reference)).pk, "caller": caller}
+    about = {"assistant_id": _get(allowed, id_of(reference)).pk, "caller": caller}
     deleters: Any = signals.deleting_threads.send(Assistant, **about) if delete_threads else []
     with _locked(allowed, reference) as assistant:
         for _, delete_them in deleters:
@@ -130,6 +135,7 @@ def create_defaults() -> None:
 
 
 def _default(graph_id: str) -> Assistant:
+    """Get or create a graph's default assistant."""
     assistant_id = default_id(graph_id)
     with suppress(Assistant.DoesNotExist):
         return Assistant.objects.get(pk=assistant_id)
@@ -139,7 +145,7 @@ def _default(graph_id: str) -> Assistant:
         "description": project.current().graphs[graph_id].description,
         "metadata": {"created_by": "system"},
     }
-    return _inserted(assistant_id, fields) or Assistant.objects.get(pk=assistant_id)
+    return _try_insert(assistant_id, fields) or Assistant.objects.get(pk=assistant_id)
 
 
 def _default_graph(assistant_id: UUID) -> str | None:
@@ -148,18 +154,19 @@ def _default_graph(assistant_id: UUID) -> str | None:
     return next((g for g in project.current().graphs if default_id(g) == assistant_id), None)
 
 
-def _inserted(assistant_id: UUID, fields: Json) -> Assistant | None:
+def _try_insert(assistant_id: UUID, fields: Json) -> Assistant | None:
+    """Create an assistant with its first version, or return None if the id is taken."""
     definition = {name: fields[name] for name in VERSIONED_FIELDS if name in fields}
     try:
         with transaction.atomic():
             assistant = Assistant.objects.create(assistant_id=assistant_id, **definition)
-            _keep_version(assistant)
+            _save_version(assistant)
     except IntegrityError:
         return None
     return assistant
 
 
-def _keep_version(assistant: Assistant) -> None:
+def _save_version(assistant: Assistant) -> None:
     assistant.versions.create(**{name: getattr(assistant, name) for name in VERSIONED_FIELDS})
 
 
@@ -173,10 +180,10 @@ def _authorized(
 @contextmanager
 def _locked(among: QuerySet[Assistant], reference: str | UUID) -> Iterator[Assistant]:
     with transaction.atomic():
-        yield _one(among.select_for_update(no_key=True), id_of(reference))
+        yield _get(among.select_for_update(no_key=True), id_of(reference))
 
 
-def _one(among: QuerySet[Assistant], assistant_id: UUID) -> Assistant:
+def _get(among: QuerySet[Assistant], assistant_id: UUID) -> Assistant:
     try:
         return among.get(pk=assistant_id)
     except Assistant.DoesNotExist:

@@ -1,3 +1,5 @@
+"""Request and response bodies of the assistant routes."""
+
 from typing import Any
 
 from rest_framework import serializers

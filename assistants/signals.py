@@ -1,3 +1,5 @@
+"""Signals that let other apps clean up when an assistant is deleted."""
+
 from django.dispatch import Signal
 
 deleting = Signal()

@@ -1,3 +1,5 @@
+"""The assistant routes."""
+
 from django.urls import path
 
 from assistants import views

@@ -1,3 +1,5 @@
+"""API views for assistants, their versions and their graphs."""
+
 from django.http import HttpResponse
 from rest_framework.request import Request
 
@@ -11,7 +13,7 @@ from assistants.models import Assistant
 from assistants.serializers import AssistantSerializer, AssistantVersionSerializer
 
 
-def _shown(assistant: Assistant) -> HttpResponse:
+def _assistant_response(assistant: Assistant) -> HttpResponse:
     return reply(represented(AssistantSerializer, assistant))
 
 
@@ -19,7 +21,7 @@ class CreateAssistant(ApiView):
     @endpoint(body=shapes.AssistantCreate, returns=AssistantSerializer)
     def post(self, request: Request, body: Json) -> HttpResponse:
         """Create an assistant."""
-        return _shown(operations.create(self.caller, body))
+        return _assistant_response(operations.create(self.caller, body))
 
 
 class SearchAssistants(ApiView):
@@ -43,12 +45,12 @@ class AssistantDetail(ApiView):
     @endpoint(returns=AssistantSerializer)
     def get(self, request: Request, assistant_id: str) -> HttpResponse:
         """Read an assistant. A graph's name stands for its default assistant."""
-        return _shown(operations.readable(self.caller, assistant_id))
+        return _assistant_response(operations.readable(self.caller, assistant_id))
 
     @endpoint(body=shapes.AssistantPatch, returns=AssistantSerializer)
     def patch(self, request: Request, assistant_id: str, body: Json) -> HttpResponse:
         """Make a new version. Metadata is merged; other fields are replaced."""
-        return _shown(operations.update(self.caller, assistant_id, body))
+        return _assistant_response(operations.update(self.caller, assistant_id, body))
 
     @endpoint(query=shapes.AssistantDeletion, returns=None)
     def delete(self, request: Request, assistant_id: str, query: Json) -> HttpResponse:
@@ -70,7 +72,9 @@ class SetLatestVersion(ApiView):
     @endpoint(body=shapes.VersionChoice, returns=AssistantSerializer)
     def post(self, request: Request, assistant_id: str, body: Json) -> HttpResponse:
         """Make a version the current one."""
-        return _shown(operations.set_latest(self.caller, assistant_id, body["version"]))
+        return _assistant_response(
+            operations.set_latest(self.caller, assistant_id, body["version"])
+        )
 
 
 class Drawing(ApiView):

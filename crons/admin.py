@@ -1,3 +1,5 @@
+"""The admin's cron pages, with buttons to pause, resume and fire a cron."""
+
 from uuid import UUID
 
 from django import forms
@@ -6,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from agentserver.console import audit, display, filters
-from agentserver.console.actions import Done, action
+from agentserver.console.actions import ActionResult, action
 from agentserver.console.tables import TableAdmin
 from crons import operations
 from crons.models import Cron
@@ -43,7 +45,7 @@ class CronAdmin(TableAdmin):
         return with_outcome(Cron.objects.select_related("assistant"))
 
     def show_assistant(self, cron: Cron) -> str:
-        url = display.address("assistants_assistant_change", cron.assistant_id)
+        url = display.admin_url("assistants_assistant_change", cron.assistant_id)
         return display.link(url, cron.assistant.name)
 
     def show_state(self, cron: Cron) -> str:
@@ -51,15 +53,15 @@ class CronAdmin(TableAdmin):
 
 
 @action("crons/<uuid:pk>/pause/", "pause_cron", back=_PAGE)
-def pause(request: HttpRequest, pk: UUID) -> Done:
+def pause(request: HttpRequest, pk: UUID) -> ActionResult:
     resuming = "resume" in request.POST
     operations.set_enabled(audit.caller(request), pk, resuming)
     audit.record(request, "resume" if resuming else "pause", f"Cron {pk}")
-    return Done(f"The cron is {'active' if resuming else 'paused'}.")
+    return ActionResult(f"The cron is {'active' if resuming else 'paused'}.")
 
 
 @action("crons/<uuid:pk>/fire/", "fire_cron", back=_PAGE)
-def fire(request: HttpRequest, pk: UUID) -> Done:
+def fire(request: HttpRequest, pk: UUID) -> ActionResult:
     run = operations.fire_now(audit.caller(request), pk)
     audit.record(request, "fire", f"Cron {pk}", thread_id=run.thread_id, run_id=run.pk)
-    return Done(f"Run {run.pk} is queued.")
+    return ActionResult(f"Run {run.pk} is queued.")

@@ -1,3 +1,5 @@
+"""The crons app. It deletes a cron along with its thread or assistant."""
+
 from django.apps import AppConfig
 
 

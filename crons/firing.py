@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 from rest_framework.exceptions import APIException
 
 from agentserver import db
-from agentserver.api.errors import explained
+from agentserver.api.errors import describe_error
 from agentserver.auth.callers import Caller, User
 from agentserver.encoding import storable
 from agentserver.telemetry import metrics
@@ -34,19 +34,24 @@ _OUTCOME = ("next_run_date", "last_fired_at", "last_run_id", "last_error")
 
 
 def fire_due() -> None:
-    """Never waits for a lock: what is locked is another scheduler's, or is found next time."""
+    """Start a run for each cron that is due.
+
+    Locked rows are skipped: another scheduler has them, or the next tick finds them.
+    """
     due = list(_due().order_by("next_run_date").values_list("pk", "thread_id"))
     for start in range(0, len(due), _BATCH):
         _fire_batch(dict(due[start : start + _BATCH]))
 
 
 def options_of(cron: Cron) -> RunOptions:
+    """The options of the runs that a cron starts."""
     metadata = {**cron.metadata, "cron_id": str(cron.pk)}
     own = {"assistant_id": str(cron.assistant_id), "on_completion": cron.on_run_completed}
     return run_options({**cron.payload, **own, "metadata": metadata})
 
 
 def start_run(cron: Cron, staff: str = "") -> Run:
+    """Admit one run as the cron's creator. `staff` names who fired it by hand."""
     creator = Caller(user=User(cron.creator) if cron.creator else None, staff=staff)
     origin = admission.Origin(
         cause=None if staff else Cause.CRON, configurable={"cron_id": str(cron.pk)}
@@ -56,6 +61,7 @@ def start_run(cron: Cron, staff: str = "") -> Run:
 
 
 def unless_ended(cron: Cron, due: datetime | None) -> datetime | None:
+    """Return `due`, or None if it falls after the cron's end time."""
     return None if due and cron.end_time and due > cron.end_time else due
 
 
@@ -65,6 +71,7 @@ def _due() -> QuerySet[Cron]:
 
 @transaction.atomic
 def _fire_batch(threads_by_cron: dict[UUID, UUID | None]) -> None:
+    """Lock and fire these crons. As everywhere, threads are locked first."""
     db.evaluate(db.IdleTransactionLimit(_LONGEST_HOLD_SECONDS))
     threads = Thread.with_discarded.filter(pk__in=[*filter(None, threads_by_cron.values())])
     held = list(threads.select_for_update(no_key=True, skip_locked=True).values_list("pk"))
@@ -77,7 +84,10 @@ def _fire_batch(threads_by_cron: dict[UUID, UUID | None]) -> None:
 
 
 def _fire(cron: Cron, moment: datetime) -> None:
-    """Counting from `moment`, and not from the due time, skips what downtime missed."""
+    """Start the cron's run and set its next due time, without saving the row.
+
+    The next time counts from `moment`, so firings missed during downtime are skipped.
+    """
     cron.next_run_date = None
     try:
         following = schedule.next_due(cron.schedule, cron.timezone, moment)
@@ -87,12 +97,12 @@ def _fire(cron: Cron, moment: datetime) -> None:
             cron.last_run_id, cron.last_error = start_run(cron).pk, None
             metrics.cron_firings.add("started")
     except Exception as error:  # If the database is at fault, the next statement fails too.
-        cron.last_error = _reason(error)
+        cron.last_error = _error_text(error)
         metrics.cron_firings.add("failed")
         logger.warning("Cron %s started no run: %s", cron.pk, cron.last_error)
 
 
-def _reason(error: Exception) -> str:
+def _error_text(error: Exception) -> str:
     if isinstance(error, APIException):
-        return explained(error)[1]
+        return describe_error(error)[1]
     return storable(f"{type(error).__name__}: {error}")

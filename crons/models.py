@@ -1,3 +1,5 @@
+"""The cron table: each schedule, its run request and its last firing."""
+
 import uuid
 
 from django.contrib.postgres.indexes import GinIndex

@@ -25,13 +25,13 @@ _SETTINGS = ("schedule", "timezone", "end_time", "enabled", "on_run_completed")
 
 
 def create(caller: Caller, thread_id: UUID | None, given: Json) -> Cron:
-    """`given` is a validated `CronCreate`. With no thread the cron is stateless."""
+    """Create a cron from a validated `CronCreate`. With no thread, it is stateless."""
     value: Json = {"cron_id": uuid4(), "thread_id": thread_id, "user_id": caller.identity or None}
     cron = Cron(**value, creator=caller.user and dict(caller.user))
     value |= {"end_time": None, "assistant_id": _assistant_id(given["assistant_id"])}
-    value |= _for_the_handler(given)
+    value |= _handler_value(given)
     value["payload"]["assistant_id"] = str(value["assistant_id"])
-    value["payload"]["config"] = _whole(value["payload"].get("config"))
+    value["payload"]["config"] = _with_configurable(value["payload"].get("config"))
     caller.authorize("crons", "create", value)
     cron.assistant = assistants.runnable(caller, given["assistant_id"])
     _apply(cron, value)
@@ -42,19 +42,21 @@ def create(caller: Caller, thread_id: UUID | None, given: Json) -> Cron:
         if thread_id:
             access.lock(thread_id, runnable, brief=True)
         cron.created_at = cron.updated_at = db.now()
-        _reschedule(cron, must_come=True)
+        _reschedule(cron, must_be_due=True)
         cron.save(force_insert=True)
     return cron
 
 
 def readable(caller: Caller, cron_id: UUID) -> Cron:
+    """Get a cron that the caller may read, or raise `NotFound`."""
     allowed = caller.authorize("crons", "read", {"cron_id": cron_id})
-    cron = _one(Cron.objects.filter(allowed), cron_id)
+    cron = _get(Cron.objects.filter(allowed), cron_id)
     _check_own_or_allowed(caller, cron, "read")
     return cron
 
 
 def matching(caller: Caller, filters: Json) -> QuerySet[Cron]:
+    """The crons that match the filters, among those that the caller may list."""
     value = {"assistant_id": None, "thread_id": None, "limit": 0, "offset": 0, **filters}
     value["metadata"] = filters.get("metadata", {})
     if value["assistant_id"]:
@@ -68,19 +70,17 @@ def matching(caller: Caller, filters: Json) -> QuerySet[Cron]:
 
 
 def update(caller: Caller, cron_id: UUID, given: Json) -> Cron:
-    """Metadata is merged. Each other setting or run option that is given is replaced."""
-    value = {"cron_id": cron_id, "schedule": None, **_for_the_handler(given)}
-    among = Cron.objects.filter(caller.authorize("crons", "update", value))
-    _check_may_change(caller, _one(among, cron_id), value)
+    """Change a cron. Metadata is merged, and each other given field is replaced."""
+    among, value = _authorize_update(caller, cron_id, given)
     with transaction.atomic():
-        cron = _one(among.select_for_update(), cron_id)
+        cron = _get(among.select_for_update(), cron_id)
         timing, payload = _timing(cron), cron.payload
         _apply(cron, value)
         if cron.payload != payload:
             _check_payload(cron)
         cron.updated_at = db.now()
         if _timing(cron) != timing:
-            _reschedule(cron, must_come="schedule" in given)
+            _reschedule(cron, must_be_due="schedule" in given)
         cron.save()
     return cron
 
@@ -91,13 +91,11 @@ def set_enabled(caller: Caller, cron_id: UUID, enabled: bool) -> Cron:
 
 def fire_now(caller: Caller, cron_id: UUID) -> Run:
     """Start one run outside the schedule, even if the cron is disabled."""
-    value = {"cron_id": cron_id, "schedule": None, **_for_the_handler({})}
-    among = Cron.objects.filter(caller.authorize("crons", "update", value))
-    _check_may_change(caller, _one(among, cron_id), value)
+    among, _ = _authorize_update(caller, cron_id, {})
     with transaction.atomic():
-        if thread_id := _one(among, cron_id).thread_id:
+        if thread_id := _get(among, cron_id).thread_id:
             access.lock(thread_id)
-        cron = _one(among.select_for_update(), cron_id)
+        cron = _get(among.select_for_update(), cron_id)
         run = firing.start_run(cron, staff=caller.staff)
         among.filter(pk=cron_id).update(
             last_fired_at=run.created_at, last_run_id=run.pk, last_error=None
@@ -107,7 +105,7 @@ def fire_now(caller: Caller, cron_id: UUID) -> Run:
 
 def delete(caller: Caller, cron_id: UUID) -> None:
     allowed = caller.authorize("crons", "delete", {"cron_id": cron_id})
-    cron = _one(Cron.objects.filter(allowed), cron_id)
+    cron = _get(Cron.objects.filter(allowed), cron_id)
     _check_own_or_allowed(caller, cron, "update")
     if not Cron.objects.filter(allowed, pk=cron_id).delete()[0]:
         raise _not_found(cron_id)
@@ -128,21 +126,22 @@ def _assistant_id(reference: str) -> UUID:
         raise NotFound(f"There is no assistant or graph {reference!r}.") from None
 
 
-def _for_the_handler(given: Json) -> Json:
-    """A handler may edit the metadata in either of the places where it appears."""
+def _handler_value(given: Json) -> Json:
+    """The request as an auth handler gets it. Its two `metadata` entries are one dict."""
     metadata = dict(given.get("metadata", {}))
     payload = {**given.get("payload", {}), "metadata": metadata}
     settings = {name: given[name] for name in _SETTINGS if name in given}
     return {**settings, "payload": payload, "metadata": metadata}
 
 
-def _whole(config: Json | None) -> Json:
-    """A config in whose `configurable` a handler can read and set keys."""
+def _with_configurable(config: Json | None) -> Json:
+    """Copy a config, with a `configurable` in which a handler can read and set keys."""
     config = config or {}
     return {**config, "configurable": {**(config.get("configurable") or {})}}
 
 
 def _apply(cron: Cron, value: Json) -> None:
+    """Copy a request, as the auth handler left it, onto the cron."""
     for name in value.keys() & _SETTINGS:
         if value[name] is not None or name == "end_time":
             setattr(cron, name, value[name])
@@ -154,6 +153,7 @@ def _apply(cron: Cron, value: Json) -> None:
 
 
 def _check_payload(cron: Cron) -> None:
+    """Refuse a run request that would fail at every firing."""
     options = firing.options_of(cron)
     runconfig.mirrored(options.config, options.execution.context)
 
@@ -172,16 +172,23 @@ def _on_searchable_threads(caller: Caller, *, named: bool) -> Q:
 
 
 def _check_own_or_allowed(caller: Caller, cron: Cron, action: str) -> None:
-    """To read or delete another user's cron, the caller needs its thread's handler too."""
+    """Ask the thread's handler too, before a caller reads or deletes another user's cron."""
     if cron.thread_id and cron.user_id != caller.identity:
         _check_thread(cron, access.allowed(caller, action, cron.thread_id))
 
 
-def _check_may_change(caller: Caller, cron: Cron, change: Json) -> None:
-    """A cron may be changed only by a caller who could have created it as it will be."""
+def _authorize_update(caller: Caller, cron_id: UUID, given: Json) -> tuple[QuerySet[Cron], Json]:
+    """Return the crons that the caller may change, and the change as the handler left it.
+
+    A cron may be changed only by a caller who could have created it as it will be.
+    """
+    value = {"cron_id": cron_id, "schedule": None, **_handler_value(given)}
+    among = Cron.objects.filter(caller.authorize("crons", "update", value))
+    cron = _get(among, cron_id)
     if cron.thread_id:
-        _apply(cron, change)
+        _apply(cron, value)
         _check_thread(cron, _may_run_on(caller, cron.thread_id, cron))
+    return among, value
 
 
 def _check_thread(cron: Cron, allowed: Q) -> None:
@@ -192,7 +199,7 @@ def _check_thread(cron: Cron, allowed: Q) -> None:
 def _may_run_on(caller: Caller, thread_id: UUID, cron: Cron) -> Q:
     """The threads on which the caller may start this cron's runs. No handler is asked later."""
     strategy = cron.payload.get("multitask_strategy", Strategy.ENQUEUE.value)
-    config = _whole(plain(cron.payload.get("config")))
+    config = _with_configurable(plain(cron.payload.get("config")))
     config["configurable"] |= runconfig.user_values(caller.user)
     kwargs: Json = {"input": None, "command": None, "context": {}, "temporary": False}
     run = {
@@ -211,7 +218,7 @@ def _may_run_on(caller: Caller, thread_id: UUID, cron: Cron) -> Q:
 
 
 def _lock_assistant(assistant_id: UUID) -> None:
-    """So that deleting the assistant either comes first or sees the new cron."""
+    """Lock the assistant, so that its deletion either comes first or sees the new cron."""
     if not Assistant.objects.select_for_update(no_key=True).filter(pk=assistant_id).exists():
         raise NotFound(f"Assistant {assistant_id} not found.")
 
@@ -220,13 +227,14 @@ def _timing(cron: Cron) -> tuple[Any, ...]:
     return cron.schedule, cron.timezone, cron.end_time, cron.enabled
 
 
-def _reschedule(cron: Cron, *, must_come: bool) -> None:
-    find = schedule.first_due if must_come else schedule.next_due
+def _reschedule(cron: Cron, *, must_be_due: bool) -> None:
+    """Set the next due time. With `must_be_due`, refuse a schedule that is never due."""
+    find = schedule.first_due if must_be_due else schedule.next_due
     due = find(cron.schedule, cron.timezone, cron.updated_at)
     cron.next_run_date = firing.unless_ended(cron, due)
 
 
-def _one(among: QuerySet[Cron], cron_id: UUID) -> Cron:
+def _get(among: QuerySet[Cron], cron_id: UUID) -> Cron:
     try:
         return among.get(pk=cron_id)
     except Cron.DoesNotExist:

@@ -13,5 +13,6 @@ def with_outcome(crons: QuerySet) -> QuerySet:
 
 
 def failing(crons: QuerySet) -> QuerySet:
+    """Keep the enabled crons whose last firing failed. `crons` comes from `with_outcome`."""
     failed = Q(last_status__in=(RunStatus.ERROR, RunStatus.TIMEOUT))
     return crons.filter(Q(last_error__isnull=False) | failed, enabled=True)

@@ -12,7 +12,7 @@ _RANDOM_FIELD = re.compile(r"(^|[\s,])r", re.IGNORECASE)
 
 
 def first_due(expression: str, timezone: str | None, after: datetime) -> datetime:
-    """As `next_due`, but a schedule that never comes is refused."""
+    """The first due time after `after`. A schedule that is never due is refused."""
     if due := next_due(expression, timezone, after):
         return due
     raise Invalid(f"schedule: {expression!r} matches no date in the next 50 years")
@@ -31,7 +31,10 @@ def next_due(expression: str, timezone: str | None, after: datetime) -> datetime
 
 
 def _next_due(expression: str, after: datetime, where: tzinfo) -> datetime:
-    """Croniter is asked only about wall-clock times, since some versions get zones wrong."""
+    """Find the next due time across daylight saving changes.
+
+    Croniter is asked only about wall-clock times, since some versions get zones wrong.
+    """
     local = after.astimezone(where)
     clock = croniter(expression, local.replace(tzinfo=None))
     if clock.expanded[1] != ["*"]:
@@ -49,7 +52,7 @@ def _next_due(expression: str, after: datetime, where: tzinfo) -> datetime:
 
 
 def _in_utc(wall: datetime, where: tzinfo) -> datetime:
-    """A time that the clocks skip counts as the moment of the jump."""
+    """Convert a wall-clock time to UTC. One that the clocks skip becomes the moment of the jump."""
     while True:
         moment = wall.replace(tzinfo=where).astimezone(UTC)
         if moment.astimezone(where).replace(tzinfo=None) == wall:

@@ -1,3 +1,5 @@
+"""Request and response bodies of the cron routes."""
+
 from datetime import datetime
 from typing import Any
 
@@ -19,6 +21,8 @@ _SORT_FIELDS = (
 
 
 class Payload(Object):
+    """A cron's run request as clients see it, with its assistant and metadata."""
+
     def get_attribute(self, cron: Cron) -> Json:
         return {**cron.payload, "assistant_id": str(cron.assistant_id), "metadata": cron.metadata}
 
@@ -48,7 +52,7 @@ class SelectableCron(CronSerializer):
 
 
 class CronPatch(RunFields):
-    """Run options are also gathered as they were sent, with no defaults, under `payload`."""
+    """Changes to a cron. Run options are also gathered under `payload`, without defaults."""
 
     assistant_id: Any = None
     on_completion: Any = None

@@ -1,3 +1,5 @@
+"""The periodic task that fires due crons."""
+
 from agentserver.background import periodic
 from crons import firing
 

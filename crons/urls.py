@@ -1,3 +1,5 @@
+"""The cron routes."""
+
 from django.urls import path
 
 from crons import views

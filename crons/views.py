@@ -1,3 +1,5 @@
+"""API views that create, search, change and delete crons."""
+
 from uuid import UUID
 
 from django.http import HttpResponse
@@ -13,7 +15,7 @@ from crons.models import Cron
 from crons.serializers import CronSerializer, SelectableCron
 
 
-def _shown(cron: Cron) -> HttpResponse:
+def _cron_response(cron: Cron) -> HttpResponse:
     return reply(represented(CronSerializer, cron))
 
 
@@ -21,7 +23,7 @@ class CreateCron(ApiView):
     @endpoint(body=shapes.CronCreate, returns=CronSerializer)
     def post(self, request: Request, body: Json, thread_id: UUID | None = None) -> HttpResponse:
         """Create a cron. With no thread in the path, each run gets a new thread."""
-        return _shown(operations.create(self.caller, thread_id, body))
+        return _cron_response(operations.create(self.caller, thread_id, body))
 
 
 class SearchCrons(ApiView):
@@ -44,12 +46,12 @@ class CronDetail(ApiView):
     @endpoint(returns=CronSerializer)
     def get(self, request: Request, cron_id: UUID) -> HttpResponse:
         """Read a cron."""
-        return _shown(operations.readable(self.caller, cron_id))
+        return _cron_response(operations.readable(self.caller, cron_id))
 
     @endpoint(body=shapes.CronPatch, returns=CronSerializer)
     def patch(self, request: Request, cron_id: UUID, body: Json) -> HttpResponse:
         """Change a cron. Metadata is merged; other fields are replaced."""
-        return _shown(operations.update(self.caller, cron_id, body))
+        return _cron_response(operations.update(self.caller, cron_id, body))
 
     @endpoint(returns=None)
     def delete(self, request: Request, cron_id: UUID) -> HttpResponse:

@@ -11,7 +11,7 @@ from django.shortcuts import redirect
 
 from agentserver.api.errors import NotFound
 from agentserver.console import audit, display, filters, followups
-from agentserver.console.actions import Done, action
+from agentserver.console.actions import ActionResult, action
 from agentserver.console.models import StaffAction
 from agentserver.console.pages import interruptions
 from agentserver.console.readonly import ReadOnlyAdmin
@@ -60,7 +60,7 @@ class RunAdmin(TableAdmin):
 
         return {
             "retriable": row.status in followups.RETRIABLE,
-            "stop": interruptions.stops().filter(run_id=row.pk).first(),
+            "stop": interruptions.stopped_runs().filter(run_id=row.pk).first(),
             "tables": {
                 "History": of_run(Transition, "at", "status", "cause", "actor"),
                 "Staff actions": of_run(StaffAction, "at", "staff", "action", "note"),
@@ -73,14 +73,14 @@ class RunAdmin(TableAdmin):
         """Show the audit trail of a run that was rolled back, deleted or stateless."""
         asked = RunFilters({"run_id": pk})
         if asked.narrow(Transition.objects.all()).exists():
-            return redirect(display.address("runs_transition_changelist", run_id=pk))
+            return redirect(display.admin_url("runs_transition_changelist", run_id=pk))
         return super().missing(request, pk)
 
 
 @action("runs/<uuid:pk>/cancel/", "cancel_run", back=_PAGE)
-def cancel(request: HttpRequest, pk: UUID) -> Done:
+def cancel(request: HttpRequest, pk: UUID) -> ActionResult:
     _stop(request, _run(pk), CancelAction.INTERRUPT, "cancel")
-    return Done("The run is being cancelled. What it has written stays.")
+    return ActionResult("The run is being cancelled. What it has written stays.")
 
 
 @page("runs/<uuid:pk>/rollback/confirm/", "confirm_rollback", "console.rollback_run")
@@ -90,17 +90,17 @@ def confirm_rollback(request: HttpRequest, pk: UUID) -> HttpResponse:
 
 
 @action("runs/<uuid:pk>/rollback/", "rollback_run", back=_PAGE)
-def roll_back(request: HttpRequest, pk: UUID) -> Done:
+def roll_back(request: HttpRequest, pk: UUID) -> ActionResult:
     run = _run(pk)
     _stop(request, run, CancelAction.ROLLBACK, "roll back")
-    url = display.address("runs_transition_changelist", run_id=pk)
-    return Done("The run is being rolled back.", url)
+    url = display.admin_url("runs_transition_changelist", run_id=pk)
+    return ActionResult("The run is being rolled back.", url)
 
 
 @action("runs/<uuid:pk>/retry/", "retry_run", back=_PAGE)
-def retry(request: HttpRequest, pk: UUID) -> Done:
+def retry(request: HttpRequest, pk: UUID) -> ActionResult:
     again = followups.retry(request, _run(pk))
-    return Done("This is the new run.", display.address(_PAGE, again.pk))
+    return ActionResult("This is the new run.", display.admin_url(_PAGE, again.pk))
 
 
 def _stop(request: HttpRequest, run: Run, how: str, name: str) -> None:

@@ -105,7 +105,7 @@ class RunFields(AtCheckpoint):
         return modes
 
     def validate_webhook(self, url: str) -> str:
-        policy.check(url)
+        policy.checked_url(url)
         return url
 
     def validate(self, given: Json) -> Json:

@@ -12,9 +12,9 @@ from django.http import HttpRequest, HttpResponse
 from langgraph.types import StateSnapshot
 
 from agentserver.api.errors import Conflict, NotFound
-from agentserver.console import display, drawing, filters, followups, states, transcript
-from agentserver.console.actions import Done, action
-from agentserver.console.reading import attempt
+from agentserver.console import display, drawing, filters, followups, thread_state, transcript
+from agentserver.console.actions import ActionResult, action
+from agentserver.console.reading import try_read
 from agentserver.console.site import page, render
 from agentserver.console.tables import TableAdmin, related
 from agentserver.encoding import plain, storable
@@ -53,16 +53,22 @@ class ThreadAdmin(TableAdmin):
         return display.reference(assistant_id, "assistant_id")
 
     def details(self, request: HttpRequest, row: Thread) -> dict[str, Any]:
-        current = attempt(states.snapshot, row)
+        current = try_read(thread_state.snapshot, row)
         waiting = current.value.next if current.value else ()
-        values = plain(current.value.values) if current.value else attempt(states.copy, row).value
+        values = (
+            plain(current.value.values)
+            if current.value
+            else try_read(thread_state.saved_values, row).value
+        )
         before = request.GET.get("before", "")[:9]
         return {
             "problem": current.problem,
-            "transcript": transcript.of(values, int(before) if before.isdecimal() else None),
+            "transcript": transcript.from_values(
+                values, int(before) if before.isdecimal() else None
+            ),
             "waiting": waiting,
             "seen": followups.state_token(row),
-            "graph": attempt(lambda: drawing.picture(states.graph(row), waiting)),
+            "graph": try_read(lambda: drawing.layout(thread_state.graph(row), waiting)),
             "runs": related(request, Run, 10, "run_id", "status", "created_at", thread=row),
             "feedback": related(request, Feedback, 10, "key", "score", "comment", thread_id=row.pk),
         }
@@ -82,35 +88,35 @@ class Step:
 @page("threads/thread/<uuid:pk>/checkpoints/", "checkpoints", "threads.view_thread")
 def checkpoints(request: HttpRequest, pk: UUID) -> HttpResponse:
     thread = access.find(pk)
-    steps = attempt(_steps, thread, storable(request.GET.get("from", "")))
+    steps = try_read(_steps, thread, storable(request.GET.get("from", "")))
     title = f"Thread {display.short(pk)}"
     return render(request, "console/checkpoints.html", title, row=thread, steps=steps)
 
 
 @action("threads/<uuid:pk>/continue/", "answer_interrupt", back="threads_thread_change")
-def go_on(request: HttpRequest, pk: UUID) -> Done:
+def go_on(request: HttpRequest, pk: UUID) -> ActionResult:
     """Continue a thread past a breakpoint, or from where a stopped run left off."""
     thread = followups.lock_unchanged(pk, request.POST.get("seen", ""))
     if thread.status != ThreadStatus.INTERRUPTED or thread.waiting_since:
         raise Conflict("The thread is not at a breakpoint.")
     followups.resume(request, thread, None, "")
-    return Done("The thread goes on.")
+    return ActionResult("The thread goes on.")
 
 
 def _steps(thread: Thread, first: str) -> tuple[list[Step], str | None]:
     """A page that begins at the checkpoint `first`, and where the next page begins."""
-    found = [states.snapshot(thread, first)] if first else []
+    found = [thread_state.snapshot(thread, first)] if first else []
     if found and not found[0].created_at:
         raise NotFound("That checkpoint is no longer stored.")
     limit = _STEPS_PER_PAGE + 1 - len(found)
-    found += state.history(thread, states.user(thread), limit=limit, before=first)
+    found += state.history(thread, thread_state.user(thread), limit=limit, before=first)
     known = {_id(snapshot.config): snapshot for snapshot in found}
 
     def parent(snapshot: StateSnapshot) -> StateSnapshot | None:
         if not snapshot.parent_config:
             return None
         wanted = _id(snapshot.parent_config)  # After a fork, it may be pages away.
-        return known.get(wanted) or states.snapshot(thread, wanted)
+        return known.get(wanted) or thread_state.snapshot(thread, wanted)
 
     steps = [_step(snapshot, parent(snapshot)) for snapshot in found[:_STEPS_PER_PAGE]]
     return steps, _id(found[-1].config) if len(found) > _STEPS_PER_PAGE else None

@@ -10,7 +10,7 @@ from django.db import transaction
 from langgraph.types import StateSnapshot, StateUpdate
 
 from agentserver import db, graphs
-from agentserver.api.errors import BadRequest, Conflict, NotFound, blaming_the_graph
+from agentserver.api.errors import BadRequest, Conflict, NotFound, graph_errors_as_400
 from agentserver.auth.callers import Caller, User
 from agentserver.background import eventloop
 from agentserver.compat import AccessContext
@@ -36,7 +36,7 @@ async def aread(
 ) -> StateSnapshot:
     if not _has_graph(thread):
         return snapshots.empty(thread.pk)
-    with blaming_the_graph():
+    with graph_errors_as_400():
         return await fetch(thread.pk, _config(thread), user, checkpoint, subgraphs=subgraphs)
 
 
@@ -74,7 +74,7 @@ def private_keys(thread_id: UUID, config: Json, user: User | None) -> list[str]:
         async with _opened(thread_id, config, user, "threads.read") as (graph, _):
             return graph.outline.private_keys
 
-    with blaming_the_graph():
+    with graph_errors_as_400():
         return eventloop.call(ask())
 
 
@@ -93,7 +93,7 @@ async def ahistory(
 ) -> list[StateSnapshot]:
     if not _has_graph(thread):
         return []
-    with blaming_the_graph():
+    with graph_errors_as_400():
         async with _opened(thread.pk, _config(thread), user, "threads.read") as (graph, head):
             start = _at(head, checkpoint)
             return await graph.history(start, limit=limit, before=before, metadata=metadata)
@@ -110,7 +110,7 @@ class Edit:
 
     def store(self, thread: Thread) -> None:
         """Store the edit on the locked thread, whose row commits together with the checkpoints."""
-        with blaming_the_graph():
+        with graph_errors_as_400():
             self.writes.commit()
         snapshots.record(thread, Summary.of(self.snapshot), self.config)
         _announce(thread, self.snapshot)
@@ -162,7 +162,7 @@ def prepare_edit(
             address = snapshots.address(await graph.update_state(start, supersteps))
             return Edit(writes, address or {}, await graph.state(head), config)
 
-    with blaming_the_graph():
+    with graph_errors_as_400():
         return eventloop.call(edit())
 
 

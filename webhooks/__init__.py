@@ -1,0 +1,1 @@
+"""Webhooks: delivering a finished run to its URL, with retries."""

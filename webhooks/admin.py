@@ -1,3 +1,5 @@
+"""The admin's pages for deliveries and their attempts, with a button to redeliver."""
+
 from typing import Any
 from uuid import UUID
 
@@ -6,7 +8,7 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from agentserver.console import audit, filters
-from agentserver.console.actions import Done, action
+from agentserver.console.actions import ActionResult, action
 from agentserver.console.tables import TableAdmin, related
 from webhooks import outbox
 from webhooks.models import Attempt, Delivery
@@ -42,8 +44,8 @@ class AttemptAdmin(TableAdmin):
 
 
 @action("webhooks/<uuid:pk>/redeliver/", "redeliver_webhook", back="webhooks_delivery_change")
-def redeliver(request: HttpRequest, pk: UUID) -> Done:
+def redeliver(request: HttpRequest, pk: UUID) -> ActionResult:
     outbox.redeliver(pk)
     ids = Delivery.objects.values("thread_id", "run_id").get(pk=pk)
     audit.record(request, "redeliver", f"Delivery {pk}", **ids)
-    return Done("The webhook is queued again.")
+    return ActionResult("The webhook is queued again.")

@@ -1,3 +1,5 @@
+"""The webhooks app. It checks its configuration when a process starts."""
+
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 

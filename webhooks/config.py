@@ -29,6 +29,8 @@ _Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class UrlRules(Section):
+    """Which URLs a webhook may have: the `webhooks.url` section."""
+
     require_https: bool = True
     allowed_domains: Annotated[list[str] | None, EmptyIsUnset] = None
     allowed_ports: Annotated[list[_Port] | None, EmptyIsUnset] = None
@@ -37,7 +39,7 @@ class UrlRules(Section):
     disable_loopback: bool = True
 
 
-class Webhooks(Section):
+class WebhooksSection(Section):
     url: UrlRules | None = None
     headers: dict[str, str] = {}
     env_prefix: str = "LG_WEBHOOK_"
@@ -54,6 +56,8 @@ class _Http(Section):
 
 @dataclass(frozen=True)
 class Config:
+    """The checked webhook settings, from both the project file and the environment."""
+
     enabled: bool
     rules: UrlRules
     headers: dict[str, str]
@@ -70,7 +74,7 @@ def current() -> Config:
 
 
 def read(source: project.Project) -> Config:
-    section = source.section("webhooks", Webhooks)
+    section = source.section("webhooks", WebhooksSection)
     return Config(
         enabled=not source.section("http", _Http).disable_webhooks,
         rules=section.url or UrlRules(require_https=False),
@@ -83,7 +87,8 @@ def read(source: project.Project) -> Config:
     )
 
 
-def _header(name: str, section: Webhooks) -> str:
+def _header(name: str, section: WebhooksSection) -> str:
+    """Check one configured header, and fill in its `${{ env.NAME }}` templates."""
     where = f"webhooks.headers.{name}"
     if not _HEADER_NAME.fullmatch(name) or name.lower() in _RESERVED_HEADERS:
         raise env.ConfigError(f"{where}: a header cannot be given this name")

@@ -1,4 +1,4 @@
-"""A delivery's life in the database: claimed, settled, and at last removed."""
+"""Claiming due deliveries, recording their results, and removing old ones."""
 
 import random
 from collections import Counter
@@ -42,6 +42,7 @@ def claim(in_flight: Counter[str]) -> list[Delivery]:
 
 @transaction.atomic
 def record(claimed: Delivery, outcome: Outcome, seconds: float) -> None:
+    """Store an attempt's result, and either schedule a retry or settle the delivery."""
     row = Delivery.objects.filter(pk=claimed.pk)
     delivery = row.select_for_update().defer("payload").annotate(now=Now()).first()
     if delivery is None:
@@ -54,14 +55,13 @@ def record(claimed: Delivery, outcome: Outcome, seconds: float) -> None:
         error=outcome.error,
     )
     metrics.webhook_attempts.add("delivered" if outcome.delivered else "failed")
-    if not outcome.delivered and delivery.attempt_count != claimed.attempt_count:
-        return  # A later attempt has taken over, and decides.
-    if not outcome.delivered and delivery.status != Delivery.Status.PENDING:
-        return
+    superseded = delivery.attempt_count != claimed.attempt_count
+    if not outcome.delivered and (superseded or delivery.status != Delivery.Status.PENDING):
+        return  # Another attempt decides, or has decided.
     left = delivery.queued_at + timedelta(hours=config.current().retry_hours) - delivery.now
     if outcome.retriable and left > timedelta():
         row.update(
-            next_attempt_at=Now() + min(left, pause_after(delivery.now - delivery.queued_at))
+            next_attempt_at=Now() + min(left, retry_delay(delivery.now - delivery.queued_at))
         )
         return
     row.update(
@@ -72,13 +72,17 @@ def record(claimed: Delivery, outcome: Outcome, seconds: float) -> None:
     )
 
 
-def pause_after(waited: timedelta) -> timedelta:
-    """Waiting as long again as so far doubles each pause. Jitter spreads a backlog out."""
+def retry_delay(waited: timedelta) -> timedelta:
+    """The delay before the next attempt, which about doubles each time.
+
+    It equals the time waited so far, less some jitter to spread a backlog out.
+    """
     seconds = min(max(waited.total_seconds(), 1), LONGEST_PAUSE_SECONDS)
     return timedelta(seconds=seconds * random.uniform(0.8, 1))
 
 
 def purge() -> None:
+    """Delete the settled deliveries that are past retention."""
     cutoff = Now() - timedelta(days=config.current().retention_days)
     old = Delivery.objects.filter(settled_at__lt=cutoff).select_for_update(skip_locked=True)
     while True:

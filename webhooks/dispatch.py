@@ -1,4 +1,4 @@
-"""Keeps attempts in flight on the event loop, where a slow receiver holds no thread."""
+"""Sending due deliveries from the event loop, where a slow receiver holds no thread."""
 
 import asyncio
 import logging
@@ -17,13 +17,15 @@ MOST_IN_FLIGHT = 512
 
 
 class Dispatcher:
+    """Claims due deliveries and sends each in its own task, up to `MOST_IN_FLIGHT` at once."""
+
     def __init__(self) -> None:
         self._in_flight: dict[asyncio.Task[None], str] = {}
         self._claiming: asyncio.Task[None] | None = None
         self._look_again = False
 
     def wake(self) -> None:
-        """From any thread: start whatever is due."""
+        """Start whatever is due. It may be called from any thread."""
         if config.current().enabled:
             eventloop.get().call_soon_threadsafe(self._look)
 

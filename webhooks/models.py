@@ -1,3 +1,5 @@
+"""The outbox: webhook deliveries, and the attempts to send each."""
+
 from uuid import uuid4
 
 from django.db import models
@@ -47,6 +49,8 @@ class Delivery(models.Model):
 
 
 class Attempt(models.Model):
+    """The result of one try to send a delivery."""
+
     delivery = models.ForeignKey(Delivery, models.CASCADE, related_name="attempts")
     number = models.PositiveIntegerField()
     ended_at = models.DateTimeField(db_default=Now())

@@ -1,4 +1,4 @@
-"""What other apps ask of webhooks."""
+"""What other apps call to queue, resend and erase webhooks."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -17,12 +17,12 @@ from webhooks.models import Delivery
 
 
 def queue(url: str, *, run_id: UUID, thread_id: UUID, payload: Json) -> None:
-    """Call inside the transaction that ends the run."""
+    """Queue a run's webhook. Call it inside the transaction that ends the run."""
     if config.current().enabled:
         Delivery.objects.create(
             url=url, receiver=_receiver(url), run_id=run_id, thread_id=thread_id, payload=payload
         )
-        _hint()
+        _deliver_after_commit()
 
 
 def redeliver(delivery_id: UUID) -> None:
@@ -34,11 +34,11 @@ def redeliver(delivery_id: UUID) -> None:
     )
     if not found:
         raise Conflict("The payload is gone: its thread was deleted, or it is past retention")
-    _hint()
+    _deliver_after_commit()
 
 
 def forget_threads(thread_ids: Iterable[UUID]) -> None:
-    """Drop these threads' payloads. One that is still owed is dropped once it is settled."""
+    """Erase the payloads of deleted threads. A pending one is erased once it is settled."""
     Delivery.objects.filter(thread_id__in=thread_ids).update(
         thread_deleted=True, payload=Case(When(status=Delivery.Status.PENDING, then=F("payload")))
     )
@@ -51,5 +51,5 @@ def _receiver(url: str) -> str:
         return "unknown"  # The run must end whatever its URL is; the attempt will say why.
 
 
-def _hint() -> None:
+def _deliver_after_commit() -> None:
     transaction.on_commit(partial(hints.send, tasks.deliver))

@@ -1,4 +1,4 @@
-"""Where a webhook may go. Nothing here touches the network."""
+"""The rules for where a webhook may go. Nothing here touches the network."""
 
 import socket
 from contextlib import suppress
@@ -18,17 +18,17 @@ _PROTOCOL_ASSIGNMENTS = ip_network("192.0.0.0/24")  # Older Pythons take most of
 
 
 class Refused(Invalid):
+    """The rules do not allow a webhook's URL or address."""
+
     def __init__(self, reason: str) -> None:
         super().__init__(f"webhook: {reason}")
 
 
-def check(url: str) -> None:
-    """Refuse what the URL itself gives away. A name's addresses are judged on connecting."""
-    target(url)
+def checked_url(url: str) -> httpx.URL:
+    """Return the absolute URL to call, or raise `Refused`.
 
-
-def target(url: str) -> httpx.URL:
-    """The absolute URL to call, if the rules allow it."""
+    A host name's addresses are checked later, on connecting.
+    """
     rules = config.current().rules
     if len(url) > rules.max_url_length:
         raise Refused(f"longer than {rules.max_url_length} characters (max_url_length)")
@@ -52,7 +52,7 @@ def port_of(url: httpx.URL) -> int:
 
 
 def check_address(address: Address, host: str) -> None:
-    """Judge an address that `host` stands for."""
+    """Raise `Refused` unless the rules allow this address of `host`."""
     rules, address = config.current().rules, _unwrapped(address)
     if _is_public(address) or any(address in network for network in rules.allowed_networks):
         return
@@ -95,7 +95,7 @@ def _check_host(url: httpx.URL, rules: UrlRules) -> None:
         for spelling in (host, _canonical(url.host))
     ):
         raise Refused(f"{host} is not in webhooks.url.allowed_domains")
-    if (address := _evident_address(host)) is not None:
+    if (address := _literal_address(host)) is not None:
         check_address(address, host)
 
 
@@ -107,7 +107,8 @@ def _matches(host: str, pattern: str) -> bool:
     return host.endswith(pattern[1:]) if pattern.startswith("*.") else host == pattern
 
 
-def _evident_address(host: str) -> Address | None:
+def _literal_address(host: str) -> Address | None:
+    """The address that a host spells out, with no DNS lookup."""
     if host == "localhost" or host.endswith(".localhost"):
         return IPv4Address("127.0.0.1")
     with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""One attempt: a signed POST to an address that the policy has just approved."""
+"""Sending one webhook: a signed POST to an address that the policy has just approved."""
 
 import asyncio
 import base64
@@ -27,6 +27,8 @@ _lookups = ThreadPoolExecutor(128, "lookup")
 
 @dataclass(frozen=True)
 class Outcome:
+    """How an attempt ended, and whether another is worth making."""
+
     status_code: int | None = None
     error: str = ""
     retriable: bool = False
@@ -37,20 +39,22 @@ class Outcome:
 
 
 async def lookup(host: str) -> list[str]:
+    """Resolve a host name to its addresses."""
     ask = partial(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
     found = await asyncio.get_running_loop().run_in_executor(_lookups, ask)
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
 async def attempt(delivery: Delivery, resolve: Resolver = lookup) -> Outcome:
+    """Send a delivery once. Every failure is returned as an `Outcome`, never raised."""
     limit = config.current().timeout_seconds
     try:
         async with asyncio.timeout(limit):
-            url = policy.target(delivery.url)
+            url = policy.checked_url(delivery.url)
             addresses = await resolve(url.raw_host.decode())
             if not policy.is_relative(delivery.url):
                 addresses = _permitted(addresses, url.host)
-            return _judged(await _post_to_any(addresses, url, delivery))
+            return _outcome_of(await _post_to_any(addresses, url, delivery))
     except policy.Refused as refusal:
         return Outcome(error=str(refusal.detail))
     except TimeoutError:
@@ -61,13 +65,14 @@ async def attempt(delivery: Delivery, resolve: Resolver = lookup) -> Outcome:
 
 
 def signature(keys: list[bytes], event_id: str, timestamp: str, body: bytes) -> str:
-    """As https://www.standardwebhooks.com specifies. Several keys allow for rotation."""
+    """Sign a body with each key, as https://www.standardwebhooks.com specifies."""
     signed = f"{event_id}.{timestamp}.".encode() + body
     digests = (hmac.digest(key, signed, "sha256") for key in keys)
     return " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests)
 
 
 def _permitted(addresses: list[str], host: str) -> list[str]:
+    """Keep the addresses that the policy allows, or raise `Refused` if there are none."""
     permitted, refusal = [], policy.Refused(f"{host} has no address")
     for address in addresses:
         try:
@@ -93,7 +98,7 @@ async def _post_to_any(addresses: list[str], url: httpx.URL, delivery: Delivery)
 async def _post(
     address: str, url: httpx.URL, delivery: Delivery, connect_seconds: float | None
 ) -> int:
-    """Connect to the address itself, so that no second look-up can give another answer."""
+    """POST to the address itself, so that no second lookup can give another answer."""
     body, headers = _message(delivery)
     headers["host"] = url.netloc.decode()
     timeout = httpx.Timeout(None, connect=connect_seconds)
@@ -124,7 +129,7 @@ def _message(delivery: Delivery) -> tuple[bytes, httpx.Headers]:
     return body, headers
 
 
-def _judged(status: int) -> Outcome:
+def _outcome_of(status: int) -> Outcome:
     if 200 <= status < 300:
         return Outcome(status)
     if 300 <= status < 400:

@@ -1,3 +1,5 @@
+"""Periodic tasks that send due webhooks and remove old deliveries."""
+
 from agentserver.background import periodic
 from webhooks import deliveries
 from webhooks.dispatch import dispatcher
@@ -5,7 +7,7 @@ from webhooks.dispatch import dispatcher
 
 @periodic.task(every=1)
 def deliver() -> None:
-    """Also sent as a hint when a run ends; the regular turn finds retries and lost hints."""
+    """Send what is due. A run's end also triggers it; the timer finds retries and lost hints."""
     dispatcher.wake()
 
 

@@ -1,4 +1,4 @@
-"""Refusals, and their one shape on the wire: `{"detail": text}`."""
+"""API errors, and how any exception becomes a `{"detail": text}` response."""
 
 import logging
 from collections.abc import Iterator
@@ -54,8 +54,8 @@ class TooMany(APIException):
 
 
 @contextmanager
-def blaming_the_graph() -> Iterator[None]:
-    """Around a call into a user's graph: what it raises is the request's fault, not ours."""
+def graph_errors_as_400() -> Iterator[None]:
+    """Turn an exception from a user's graph into a 400, since the server is not at fault."""
     try:
         yield
     except (*DATABASE_FAULTS, APIException, Auth.exceptions.HTTPException):
@@ -65,11 +65,12 @@ def blaming_the_graph() -> Iterator[None]:
 
 
 def error_response(error: Exception, context: Any = None) -> HttpResponse:
-    status, detail, headers = explained(error)
+    """Answer an exception. This is also DRF's exception handler."""
+    status, detail, headers = describe_error(error)
     return HttpResponse(dumps({"detail": detail}), "application/json", status, headers=headers)
 
 
-def explained(error: Exception) -> tuple[int, str, dict[str, str]]:
+def describe_error(error: Exception) -> tuple[int, str, dict[str, str]]:
     """The status, text and headers that answer an exception."""
     match error:
         case exceptions.ValidationError():
@@ -93,6 +94,7 @@ def explained(error: Exception) -> tuple[int, str, dict[str, str]]:
 
 
 def _problems(detail: Any, path: tuple[str, ...]) -> Iterator[str]:
+    """Flatten DRF's nested validation errors into `path: message` lines."""
     if isinstance(detail, dict):
         for key, inner in detail.items():
             yield from _problems(inner, path if key == "non_field_errors" else (*path, str(key)))

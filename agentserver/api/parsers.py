@@ -12,7 +12,8 @@ from agentserver import encoding
 from agentserver.api.errors import Invalid
 
 
-def parsed_json(body: bytes) -> Any:
+def parse_json(body: bytes) -> Any:
+    """Parse a request's JSON, or raise `Invalid` if it is malformed or too deep."""
     try:
         value = encoding.loads(body)
     except ValueError as error:
@@ -38,11 +39,11 @@ class JsonParser(BaseParser):
     media_type = "application/json"
 
     def parse(self, stream: IO[Any], media_type: Any = None, parser_context: Any = None) -> Any:
-        return parsed_json(stream.read())
+        return parse_json(stream.read())
 
 
 class AlwaysJson(BaseContentNegotiation):
-    """SDK clients ask for `text/event-stream` and still expect errors as JSON."""
+    """Chooses JSON whatever the headers say: SDKs accept only SSE, yet expect JSON errors."""
 
     def select_parser(self, request: Request, parsers: Iterable[Any]) -> Any:
         return next(iter(parsers))

@@ -14,6 +14,7 @@ from agentserver.encoding import Json
 
 
 def reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> HttpResponse:
+    """Answer with `value` as JSON."""
     return HttpResponse(encoding.dumps(value), "application/json", status, headers=headers)
 
 
@@ -22,6 +23,7 @@ def no_content(status: int = 204) -> HttpResponse:
 
 
 def sorted_by(rows: QuerySet, options: Json) -> QuerySet:
+    """Order rows by the request's `sort_by` and `sort_order`, with the key to break ties."""
     sign = "-" if options["sort_order"] == "desc" else ""
     return rows.order_by(f"{sign}{options['sort_by']}", f"{sign}pk")
 
@@ -83,18 +85,18 @@ class LiveResponse(HttpResponse):
 
 
 def for_django(response: HttpResponseBase) -> HttpResponseBase:
-    """An ordinary response, for a request from Django's test client, which has no consumer."""
+    """Convert to an ordinary response for Django's test client, which has no consumer."""
     if isinstance(response, LaterResponse):
         response = eventloop.call(response.made())
     if not isinstance(response, LiveResponse):
         return response
     chunks = response.chunks
 
-    def pulled() -> Iterator[bytes]:
+    def read_chunks() -> Iterator[bytes]:
         try:
             while (chunk := eventloop.call(anext(chunks, None))) is not None:
                 yield chunk
         finally:
             eventloop.call(chunks.aclose())
 
-    return StreamingHttpResponse(pulled(), headers=dict(response.headers))
+    return StreamingHttpResponse(read_chunks(), headers=dict(response.headers))

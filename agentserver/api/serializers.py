@@ -30,7 +30,7 @@ class Options(serializers.Serializer):
 
 
 class Text(serializers.CharField):
-    """A string and nothing else, kept as it was sent."""
+    """A string, neither trimmed nor converted from another type."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(trim_whitespace=False, **options)
@@ -42,6 +42,8 @@ class Text(serializers.CharField):
 
 
 class Id(serializers.UUIDField):
+    """A UUID. Unlike DRF's field, it refuses integers."""
+
     def to_internal_value(self, data: Any) -> UUID:
         if not isinstance(data, str | UUID):
             self.fail("invalid", value=data)
@@ -50,6 +52,8 @@ class Id(serializers.UUIDField):
 
 @extend_schema_field(OpenApiTypes.ANY)
 class Anything(serializers.Field):
+    """Any JSON value."""
+
     def to_internal_value(self, data: Any) -> Any:
         return data
 
@@ -59,6 +63,8 @@ class Anything(serializers.Field):
 
 @extend_schema_field(OpenApiTypes.OBJECT)
 class Object(Anything):
+    """A JSON object with any content."""
+
     def to_internal_value(self, data: Any) -> Json:
         if not isinstance(data, dict):
             raise serializers.ValidationError("Must be an object.")
@@ -123,7 +129,7 @@ class Sorting(Paging):
 def _shared(
     shape: type[serializers.Serializer], select: frozenset[str] = frozenset()
 ) -> serializers.Serializer:
-    """One instance for all requests: building it copies every field, which costs more than use."""
+    """Build a serializer once for all requests, since building costs more than using it."""
     instance = shape()
     for name in list(instance.fields):
         if select and name not in select:

@@ -10,8 +10,8 @@ from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
 
-def counted(key: str, seconds: int) -> int:
-    """Add one to a count that lasts so long. It is zero while Redis is down."""
+def increment(key: str, seconds: int) -> int:
+    """Add one to a counter that expires after `seconds`. It returns 0 while Redis is down."""
     cache.add(key, 0, timeout=seconds)
     try:
         return cache.incr(key) or 0
@@ -20,14 +20,14 @@ def counted(key: str, seconds: int) -> int:
 
 
 class PerCaller(BaseThrottle):
-    """Counts by the clock's minute. DRF's own throttles lose counts under concurrency."""
+    """Limits each caller's requests per minute. DRF's throttles lose concurrent counts."""
 
     def allow_request(self, request: Request, view: Any) -> bool:
         if view.public:
             return True
         who = view.caller.identity or request.META.get("REMOTE_ADDR", "")
         key = f"rate:{int(time.time() // 60)}:{hashlib.sha256(who.encode()).hexdigest()}"
-        return counted(key, 120) <= settings.REQUESTS_PER_MINUTE
+        return increment(key, 120) <= settings.REQUESTS_PER_MINUTE
 
     def wait(self) -> float:
         return 60 - time.time() % 60

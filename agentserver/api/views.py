@@ -27,7 +27,7 @@ Shape = type[serializers.Serializer]
 
 
 class ApiView(APIView):
-    """Runs on a request thread, so handlers are plain synchronous code."""
+    """A DRF view that knows its `caller`. Handlers are synchronous, on a request thread."""
 
     public: ClassVar[bool] = False
     """Whether the route is served without authentication."""
@@ -55,6 +55,7 @@ class ApiView(APIView):
 
 
 def _scope_of(request: HttpRequest) -> Json:
+    """Build the ASGI scope that a request from Django's own handler lacks."""
     headers = request.headers.items()
     return {
         "type": "http",
@@ -79,7 +80,7 @@ def endpoint(
         @wraps(handler)
         def handle(view: ApiView, request: Request, **arguments: Any) -> HttpResponse:
             for name in arguments.keys() & UUID_PARAMETERS:
-                arguments[name] = parsed_id(name, arguments[name])
+                arguments[name] = parse_id(name, arguments[name])
             if body:
                 arguments["body"] = validated(body, request.data if request.stream else {})
             if query:
@@ -93,7 +94,7 @@ def endpoint(
     return decorate
 
 
-def parsed_id(name: str, text: str) -> UUID:
+def parse_id(name: str, text: str) -> UUID:
     try:
         return UUID(text)
     except ValueError:

@@ -15,7 +15,7 @@ from starlette.requests import Request
 
 from agentserver import compat
 from agentserver.api.errors import Unauthorized
-from agentserver.api.parsers import parsed_json
+from agentserver.api.parsers import parse_json
 from agentserver.auth import callers
 from agentserver.auth.callers import Caller, User
 from agentserver.background import eventloop
@@ -75,7 +75,7 @@ class Authenticator:
     async def _ask(self, request: Request) -> Any:
         arguments = {name: _ARGUMENTS[name](request) for name in self._wants - {"body"}}
         if "body" in self._wants:
-            arguments["body"] = parsed_json(await request.body() or b"{}")
+            arguments["body"] = parse_json(await request.body() or b"{}")
         try:
             with outside_nodes.store():
                 if inspect.iscoroutinefunction(self._handler):

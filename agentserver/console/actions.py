@@ -1,4 +1,4 @@
-"""Buttons that change something."""
+"""The decorator for admin buttons that change something."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -11,30 +11,32 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 from rest_framework.exceptions import APIException
 
-from agentserver.api.errors import explained
+from agentserver.api.errors import describe_error
 from agentserver.console import display, site
 
 
-class Done(NamedTuple):
+class ActionResult(NamedTuple):
+    """The message to show after an action, and where to go if not back to the row's page."""
+
     message: str
     url: str | None = None
 
 
-def action(route: str, name: str, back: str) -> Callable[[Callable[..., Done]], site.View]:
+def action(route: str, name: str, back: str) -> Callable[[Callable[..., ActionResult]], site.View]:
     """Serve a POST that needs the permission `console.<name>`, in one transaction.
 
     `route` has a `pk`, and `back` names the page of that row, where a refusal is shown.
     """
 
-    def declare(work: Callable[..., Done]) -> site.View:
+    def declare(work: Callable[..., ActionResult]) -> site.View:
         @wraps(work)
         def view(request: HttpRequest, pk: Any) -> HttpResponse:
-            origin = display.address(back, pk)
+            origin = display.admin_url(back, pk)
             try:
                 with transaction.atomic():
                     done = work(request, pk)
             except APIException as error:
-                messages.error(request, f"Nothing was done. {explained(error)[1]}")
+                messages.error(request, f"Nothing was done. {describe_error(error)[1]}")
                 return redirect(origin)
             messages.success(request, done.message)
             return redirect(done.url or origin)

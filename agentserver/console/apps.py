@@ -1,3 +1,5 @@
+"""The console app, and the configuration that makes its site Django's admin."""
+
 from importlib import import_module
 
 from django.apps import AppConfig

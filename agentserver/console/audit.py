@@ -9,7 +9,7 @@ from agentserver.console.models import StaffAction
 
 
 def caller(request: HttpRequest, acting_for: User | None = None) -> Caller:
-    """Django's permissions have decided already, so the app's handlers are not asked."""
+    """The staff member as a `Caller`. Django's permissions apply to it, and auth handlers don't."""
     return Caller(user=acting_for, staff=request.user.get_username())
 
 
@@ -22,7 +22,7 @@ def record(
     thread_id: UUID | None = None,
     run_id: UUID | None = None,
 ) -> None:
-    """Call it in the action's own transaction, so that neither is kept without the other."""
+    """Record a staff action. Call it in the action's transaction, so both commit together."""
     StaffAction.objects.create(
         staff=request.user.get_username(),
         action=action,

@@ -1,4 +1,4 @@
-"""Values as HTML. Whatever users or models wrote is escaped, and cut if it is long."""
+"""Rendering values as HTML. What users or models wrote is escaped, and cut if it is long."""
 
 import json
 from datetime import datetime, timedelta
@@ -37,7 +37,8 @@ _PAGES = {
 }
 
 
-def address(name: str, *arguments: Any, **query: Any) -> str:
+def admin_url(name: str, *arguments: Any, **query: Any) -> str:
+    """The URL of the admin page `name`, with a query string if one is given."""
     url = reverse(f"admin:{name}", args=arguments)
     return f"{url}?{urlencode(query)}" if query else url
 
@@ -47,21 +48,22 @@ def link(url: str, text: object) -> str:
 
 
 def reference(identifier: object, name: str) -> str:
-    """A short id that leads to its page. `name` is a column's, such as `run_id`."""
+    """Link a shortened id to its page. `name` is the id's column, such as `run_id`."""
     if identifier is None:
         return NOTHING
-    url = address(f"{_PAGES[name]}_change", identifier)
+    url = admin_url(f"{_PAGES[name]}_change", identifier)
     return format_html(
         '<a class="mono" href="{}" title="{}">{}</a>', url, identifier, short(identifier)
     )
 
 
 def short(identifier: object) -> str:
-    """The end, since time-ordered ids begin alike."""
+    """Shorten an id to its end, since time-ordered ids begin alike."""
     return str(identifier)[-8:]
 
 
 def badge(status: object) -> str:
+    """A status as a coloured label."""
     return format_html('<span class="badge {}">{}</span>', _TONES.get(str(status), ""), status)
 
 
@@ -83,6 +85,7 @@ def duration(length: timedelta | None) -> str:
 
 
 def clipped(value: object, limit: int = LONGEST_TEXT) -> str:
+    """Cut text to `limit` characters, and say how many were left out."""
     text = str(value)
     rest = f"… ({len(text) - limit:,} more characters)" if len(text) > limit else ""
     return storable(text[:limit]) + rest
@@ -93,11 +96,12 @@ def as_json(value: Any, indent: int | None = 2) -> str:
 
 
 def document(value: Any) -> str:
+    """A value as a block of indented JSON."""
     return format_html("<pre>{}</pre>", clipped(as_json(value)))
 
 
 def redacted(value: Any) -> Any:
-    """A config, or something that may hold one, without its secrets."""
+    """Copy a config, or anything that may hold one, with its secrets hidden."""
     if isinstance(value, list):
         return [redacted(item) for item in value]
     if not isinstance(value, dict):
@@ -123,7 +127,7 @@ def _without_credentials(url: Any) -> Any:
 
 
 def field(name: str, value: Any, *, brief: bool) -> str:
-    """A column's value, going by its name and type. `brief` is for a table's cell."""
+    """Render a column's value according to its name and type. `brief` is for a table's cell."""
     match value:
         case None | "":
             return NOTHING

@@ -40,7 +40,9 @@ class Node:
 
 
 @dataclass
-class Picture:
+class Layout:
+    """The positions of a graph's nodes and edges, in SVG coordinates."""
+
     nodes: list[Node]
     edges: list[tuple[str, bool]]
     """Each one's path, and whether it is conditional."""
@@ -49,13 +51,13 @@ class Picture:
     height: int
 
 
-def picture(graph: Json, waiting: Collection[str] = ()) -> Picture:
-    """`graph` is what `GET /assistants/{id}/graph` gives."""
+def layout(graph: Json, waiting: Collection[str] = ()) -> Layout:
+    """Lay out a graph from `GET /assistants/{id}/graph`, and mark the `waiting` nodes."""
     if len(graph["nodes"]) > _MOST_NODES:
         raise TooLarge(f"It has more than {_MOST_NODES} nodes.")
     nodes = {each["id"]: _node(str(each["id"]), waiting) for each in graph["nodes"]}
     pairs = {(e["source"], e["target"]): bool(e.get("conditional")) for e in graph["edges"]}
-    rows = _placed(nodes, list(pairs))
+    rows = _place_in_rows(nodes, list(pairs))
     reach = max(node.left + node.width for node in nodes.values())
     edges, lanes = [], {-1: 0, 1: 0}
     for source, target in sorted(pairs, key=lambda p: abs(nodes[p[0]].row - nodes[p[1]].row)):
@@ -68,7 +70,7 @@ def picture(graph: Json, waiting: Collection[str] = ()) -> Picture:
             path = _around(start, end, side, reach + lanes[side] * _LANE, rows)
         edges.append((path, pairs[source, target]))
     left, right = (reach + lanes[side] * _LANE + _MARGIN for side in (-1, 1))
-    return Picture(list(nodes.values()), edges, -left, left + right, len(rows) * _ROW)
+    return Layout(list(nodes.values()), edges, -left, left + right, len(rows) * _ROW)
 
 
 def _node(name: str, waiting: Collection[str]) -> Node:
@@ -77,8 +79,8 @@ def _node(name: str, waiting: Collection[str]) -> Node:
     return Node(label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}…", kind)
 
 
-def _placed(nodes: dict[str, Node], pairs: list[Pair]) -> list[list[Node]]:
-    """Each node goes below all that lead to it, and the end goes last."""
+def _place_in_rows(nodes: dict[str, Node], pairs: list[Pair]) -> list[list[Node]]:
+    """Put each node in a row below all that lead to it, with the end last."""
     above = _without_cycles(list(nodes), pairs)
     if "__end__" in above:
         above["__end__"] = set(nodes) - {"__end__"}
@@ -95,6 +97,7 @@ def _placed(nodes: dict[str, Node], pairs: list[Pair]) -> list[list[Node]]:
 
 
 def _without_cycles(names: list[str], pairs: list[Pair]) -> dict[str, set[str]]:
+    """Map each node to its parents, leaving out the edges that close a cycle."""
     above: dict[str, set[str]] = {}
 
     def visit(name: str, path: set[str]) -> None:
@@ -118,7 +121,7 @@ def _downward(start: Node, end: Node) -> str:
 
 
 def _around(start: Node, end: Node, side: int, distance: int, rows: list[list[Node]]) -> str:
-    """Along a lane beside all the nodes. One with a neighbour in the way is met between rows."""
+    """An edge's path along a lane beside the nodes. It passes neighbours between the rows."""
 
     def way_out(node: Node, vertical: int) -> list[tuple[int, int]]:
         if node is rows[node.row][0 if side < 0 else -1]:

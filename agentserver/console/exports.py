@@ -18,6 +18,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 def download(
     name: str, kind: str, columns: Sequence[str], batches: Iterable[list[Json]]
 ) -> StreamingHttpResponse:
+    """Stream batches of records as a file. `kind` is a key of `FORMATS`."""
     pieces = _csv(columns, batches) if kind == "csv" else _json_lines(batches)
     headers = {"Content-Disposition": f'attachment; filename="{name}.{kind}"'}
     return StreamingHttpResponse(pieces, content_type=FORMATS[kind], headers=headers)
@@ -41,7 +42,7 @@ def _lines(rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def _cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    """Format a CSV cell. An apostrophe keeps a spreadsheet from taking text for a formula."""
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return f"'{value}"
     return value.isoformat() if isinstance(value, datetime) else value

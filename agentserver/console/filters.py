@@ -1,4 +1,4 @@
-"""The form above a list."""
+"""The filter forms above the admin's lists."""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -12,7 +12,11 @@ _MOST_CHOICES = 200
 
 
 class Filters(forms.Form):
-    """A field narrows by the column of its name, by its entry in `lookups`, or by `by_<name>`."""
+    """A form whose filled fields filter a list.
+
+    A field filters by its `by_<name>` method, its entry in `lookups`, or else the column of its
+    name.
+    """
 
     lookups: ClassVar[dict[str, str]] = {}
 
@@ -66,6 +70,8 @@ def assistant() -> forms.UUIDField:
 
 
 class Period(Filters):
+    """Filters rows by the time in their `at` column."""
+
     since = time("From")
     until = time("Until")
     lookups = {"since": "at__gte", "until": "at__lt"}

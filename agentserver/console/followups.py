@@ -28,27 +28,30 @@ _INHERITED = (
 
 
 def last_run(thread: Thread) -> Run | None:
-    """The last that began: it wrote the state, so its user and config fit the graph."""
+    """The last run that started. It wrote the state, so its user and config fit the graph."""
     return thread.runs.filter(attempt__gt=0).order_by("-created_at").first()
 
 
 def state_token(thread: Thread) -> str:
-    """Ids are not enough: a node that asks twice gives both questions the same one."""
+    """Identify the state that a form was shown for, so that a stale answer is refused.
+
+    Interrupt ids are not enough: a node that asks twice gives both questions the same one.
+    """
     return thread.state_updated_at.isoformat()
 
 
 def lock_unchanged(thread_id: UUID, seen: str) -> Thread:
-    """Of two people who saw the same state, only the first gets past this."""
+    """Lock a thread, or raise `Conflict` if it has changed since the state token `seen`."""
     thread = access.lock(thread_id)
     if thread.unfinished_runs or state_token(thread) != seen:
-        raise Conflict(_overtaken(thread))
+        raise Conflict(_conflict_reason(thread))
     return thread
 
 
 def resume(request: HttpRequest, thread: Thread, answers: Json | None, note: str) -> Run:
     """Answer a locked thread's interrupts by id, or with None go on past a breakpoint."""
     given: Json = {"command": {"resume": answers}} if answers else {}
-    model = last_run(thread) or _stand_in(thread)
+    model = last_run(thread) or _placeholder_run(thread)
     if model.metadata.get(a2a.CANCELED):
         raise Conflict("The A2A client has cancelled this task.")
     first = model.metadata.get(a2a.ANSWERS_RUN) or str(model.pk)
@@ -60,20 +63,24 @@ def resume(request: HttpRequest, thread: Thread, answers: Json | None, note: str
 
 
 def retry(request: HttpRequest, run: Run) -> Run:
+    """Start a failed or stopped run again. Each run can be retried once."""
     if not (thread := access.try_lock(run.thread_id)):
         raise NotFound("The run's thread is gone.")
     if run.status not in RETRIABLE:
         raise Conflict("Only a run that failed or was stopped can be retried.")
     if earlier := StaffAction.objects.filter(action="retry", run_id=run.pk).first():
         raise Conflict(f"{earlier.staff} has retried this run already.")
-    again = _start(request, run, None if thread.discarded else thread.pk, _repeated(run, thread))
+    again = _start(request, run, None if thread.discarded else thread.pk, _retry_input(run, thread))
     note = f"Started run {again.pk}."
     audit.record(request, "retry", f"Run {run.pk}", note, thread_id=thread.pk, run_id=run.pk)
     return again
 
 
-def _repeated(run: Run, thread: Thread) -> Json:
-    """Nothing, if the thread stands where the run left it: its input must not go in twice."""
+def _retry_input(run: Run, thread: Thread) -> Json:
+    """The input, command and checkpoint with which to retry a run.
+
+    It is empty if the thread stands where the run left it, since input must not go in twice.
+    """
     head = {"thread_id": str(thread.pk), "checkpoint_ns": ""}
     stored = None if thread.discarded else backends.checkpointer().get_tuple({"configurable": head})
     if stored and stored.metadata.get("run_id") == str(run.pk):
@@ -86,7 +93,7 @@ def _repeated(run: Run, thread: Thread) -> Json:
 
 
 def _start(request: HttpRequest, model: Run, thread_id: UUID | None, given: Json) -> Run:
-    """With the user, assistant version, config and webhook of `model`."""
+    """Admit a run with the user, assistant version, config and webhook of the run `model`."""
     config = dict(model.config)
     own = runconfig.own_values(config.pop("configurable", {}))
     options = {
@@ -110,19 +117,19 @@ def _start(request: HttpRequest, model: Run, thread_id: UUID | None, given: Json
 
 
 def _is_invocation(run: Run) -> bool:
-    """Its input is a message for its own driver, and its result is owed to one request."""
+    """Whether the run serves an invocation, whose input and result belong to one request."""
     return run.private.get("driver") == invocations.NAME
 
 
-def _stand_in(thread: Thread) -> Run:
-    """For a copied thread, or one whose runs were deleted."""
+def _placeholder_run(thread: Thread) -> Run:
+    """An unsaved run to copy settings from, for a thread that has no run of its own."""
     if callers.app_rules():
         raise Conflict("No run on this thread says which user to act as. Its owner must answer.")
     assistant = thread.config.get("configurable", {}).get("assistant_id") or thread.graph_id
     return Run(assistant_id=assistant or "", assistant_version=0, config=thread.config)
 
 
-def _overtaken(thread: Thread) -> str:
+def _conflict_reason(thread: Thread) -> str:
     latest = thread.runs.order_by("-created_at").values_list("pk", flat=True).first()
     answers = StaffAction.objects.filter(action__in=("answer", "continue"))
     if latest and (first := answers.filter(run_id=latest).first()):

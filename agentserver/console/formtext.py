@@ -1,21 +1,22 @@
-"""What staff typed into a field."""
+"""Reading text and JSON that staff typed into a form."""
 
 from typing import Any
 
 from django.http import QueryDict
 
 from agentserver.api.errors import Invalid
-from agentserver.api.parsers import parsed_json
+from agentserver.api.parsers import parse_json
 from agentserver.encoding import storable
 
 
 def read(form: QueryDict, field: str) -> str:
-    """Browsers send each line break as CR LF."""
+    """A field's text, with the browser's CR LF line breaks made LF."""
     return storable(form.get(field, "")).replace("\r\n", "\n")
 
 
-def parsed(field: str, text: str) -> Any:
+def parse_json_field(field: str, text: str) -> Any:
+    """Parse a field's JSON. An error names the field."""
     try:
-        return parsed_json(text.encode())
+        return parse_json(text.encode())
     except Invalid as error:
         raise Invalid(field + str(error.detail).removeprefix("body")) from None

@@ -15,7 +15,7 @@ _FOR_SUPERUSERS = ("admin", "auth", "contenttypes", "core", "sessions")
 
 
 def grant(app_config: AppConfig, **_: Any) -> None:
-    """Auditors may view an app's rows. Operators also get its `Meta.permissions`."""
+    """Let auditors view an app's rows, and give operators its `Meta.permissions` as well."""
     if app_config.label in _FOR_SUPERUSERS or not nameclashes.is_server_app(app_config.name):
         return
     if Group._meta.db_table not in connection.introspection.table_names():

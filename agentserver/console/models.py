@@ -1,3 +1,5 @@
+"""The console's own tables: what staff did, and run counts for the dashboard."""
+
 from django.db import models
 from django.db.models.functions import Now
 

@@ -1,4 +1,4 @@
-"""The sidebar."""
+"""The admin's sidebar, with the links that the user may follow."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -59,21 +59,17 @@ class Section:
 def sections(request: HttpRequest, apps: list[dict[str, Any]]) -> list[Section]:
     """The named pages, the project's own apps, then every other model that the user may see."""
     found = [Section(title, _links(request, entries)) for title, entries in _SECTIONS.items()]
-    found += [Section(app["name"], _model_links(app)) for app in apps if _is_the_projects(app)]
+    found += [Section(app["name"], _model_links(app)) for app in apps if _is_project_app(app)]
     named = [link for section in found for link in section.links]
-    others = [
-        Link(model["name"], model["admin_url"])
-        for app in apps
-        for model in app["models"]
-        if model["admin_url"] not in (None, *(link.url for link in named))
-    ]
+    listed = {link.url for link in named}
+    others = [link for app in apps for link in _model_links(app) if link.url not in listed]
     if here := [link for link in (*named, *others) if _is_under(request.path, link.url)]:
         max(here, key=lambda link: len(link.url)).current = True
     found.append(Section("Tables", others, folded=not any(link.current for link in others)))
     return [section for section in found if section.links]
 
 
-def _is_the_projects(app: dict[str, Any]) -> bool:
+def _is_project_app(app: dict[str, Any]) -> bool:
     module = installed.get_app_config(app["app_label"]).name
     return not (nameclashes.is_server_app(module) or module.startswith("django."))
 

@@ -28,7 +28,7 @@ class _Review(BaseModel):
 
 
 class _Batch(BaseModel):
-    """What `HumanInTheLoopMiddleware` asks by default."""
+    """The interrupt value that `HumanInTheLoopMiddleware` sends by default."""
 
     action_requests: list[ToolCall] = Field(min_length=1)
     review_configs: list[_Review]
@@ -36,12 +36,14 @@ class _Batch(BaseModel):
 
 def _parsed(text: str) -> Any:
     try:
-        return parsers.parsed_json(text.encode())
+        return parsers.parse_json(text.encode())
     except APIException as error:
         raise forms.ValidationError(str(error.detail).removeprefix("body: ").capitalize()) from None
 
 
 class DecisionForm(forms.Form):
+    """A decision on one tool call: approve, edit, reject or respond."""
+
     arguments = forms.CharField(required=False, widget=forms.Textarea({"rows": 6}))
     message = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}))
 
@@ -69,6 +71,8 @@ class DecisionForm(forms.Form):
 
 
 class JsonForm(forms.Form):
+    """A free JSON answer, for an interrupt of unknown shape."""
+
     text = forms.CharField(label="Answer as JSON", widget=forms.Textarea({"rows": 3}))
 
     def clean_text(self) -> str:
@@ -78,6 +82,8 @@ class JsonForm(forms.Form):
 
 @dataclass
 class Question:
+    """One interrupt, with the forms that answer it."""
+
     id: str
     value: Any
     schema: Json | None
@@ -95,7 +101,7 @@ class Question:
 
     @property
     def outline(self) -> str:
-        """For the audit trail, which keeps no content."""
+        """A summary of the answer for the audit trail, which keeps no content."""
         if not self.calls:
             return f"Answered interrupt {self.id}."
         return " ".join(f"{form.call.name}: {form.answer['type']}." for form in self.forms)
@@ -105,8 +111,11 @@ class Question:
         return self.value if isinstance(self.value, str) else display.as_json(self.value, None)
 
 
-def asked(interrupts: Json, data: QueryDict | None = None) -> list[Question]:
-    """`interrupts` is a thread's. Field names carry the id, so an answer fits no other question."""
+def from_interrupts(interrupts: Json, data: QueryDict | None = None) -> list[Question]:
+    """Make a question of each of a thread's interrupts, with forms bound to `data`.
+
+    Field names carry the interrupt's id, so an answer fits no other question.
+    """
     by_id = {each["id"]: each for of_task in interrupts.values() for each in of_task}
     return [_question(interrupt, data) for interrupt in by_id.values()]
 
@@ -115,7 +124,7 @@ def _question(interrupt: Json, data: QueryDict | None) -> Question:
     id_, value, schema = interrupt["id"], interrupt["value"], interrupt.get("response_schema")
     try:
         single = isinstance(value, dict) and value.get("type") == "tool_approval"
-        calls = [(ToolCall(**value), list(_kinds(schema)))] if single else _batch(value)
+        calls = [(ToolCall(**value), list(_allowed_decisions(schema)))] if single else _batch(value)
     except ValidationError:
         calls = []
     if not calls or not all(_DECISIONS.keys() & allowed for _, allowed in calls):
@@ -130,8 +139,8 @@ def _batch(value: Any) -> list[tuple[ToolCall, list[str]]]:
     return [(call, allowed.get(call.name, [])) for call in batch.action_requests]
 
 
-def _kinds(schema: Any) -> Iterator[str]:
-    """In its `per_call` mode the middleware names the allowed decisions only in this schema."""
+def _allowed_decisions(schema: Any) -> Iterator[str]:
+    """Read the allowed decisions from the schema, as the middleware's `per_call` mode needs."""
     match schema:
         case {"discriminator": {"mapping": dict(kinds)}}:
             yield from kinds

@@ -1,4 +1,4 @@
-"""Reads that stay quick on big tables, and that give a page whatever is stored."""
+"""Reading for admin pages: keyset paging, capped counts, and reads that may fail."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -23,31 +23,34 @@ PAGE_SIZE = 50
 
 
 @dataclass
-class Attempted(Generic[T]):
+class ReadResult(Generic[T]):
+    """The value that was read, or the reason why it could not be."""
+
     value: T | None = None
     problem: str = ""
 
 
-def attempt(read: Callable[..., T], *arguments: Any) -> Attempted[T]:
-    """For a part of a page that needs the app's code or stored state, either of which may fail."""
+def try_read(read: Callable[..., T], *arguments: Any) -> ReadResult[T]:
+    """Read one part of a page, and return a failure as text so that the rest is still shown."""
     try:
-        return Attempted(read(*arguments))
+        return ReadResult(read(*arguments))
     except DATABASE_FAULTS:
         raise
     except Exception as error:
         logger.debug("A part of an admin page cannot be read", exc_info=error)
-        return Attempted(problem=str(error) or type(error).__name__)
+        return ReadResult(problem=str(error) or type(error).__name__)
 
 
-class Stored(Func):
-    """A `JsonTextField` as it lies, for `decoded`: one bad row must not fail the whole query."""
+class RawJson(Func):
+    """Selects a `JsonTextField` undecoded, so that one bad row cannot fail the whole query."""
 
     template = """CASE WHEN octet_length(%(expressions)s) > 2000000
         THEN '"(too large to show)"' ELSE %(expressions)s END"""
     output_field = TextField()
 
 
-def decoded(stored: str | None) -> Any:
+def decode_raw(stored: str | None) -> Any:
+    """Decode what `RawJson` selected, or return a note that it cannot be decoded."""
     try:
         return stored and orjson.loads(unseal_json(stored))
     except (Undecryptable, ValueError):
@@ -55,6 +58,7 @@ def decoded(stored: str | None) -> Any:
 
 
 def capped_count(rows: QuerySet, most: int = 1000) -> str:
+    """Count rows up to `most`, as text such as "12" or "1,000+"."""
     count = rows.values("pk")[: most + 1].count()
     return f"{most:,}+" if count > most else f"{count:,}"
 
@@ -67,12 +71,15 @@ class Page:
 
 
 def page_of(request: HttpRequest, rows: QuerySet, order: str, size: int = PAGE_SIZE) -> Page:
-    """Pages by key, so the last page costs what the first does. `order` is as in `order_by`."""
+    """The page of rows that the request asks for. `order` is as in `order_by`.
+
+    It pages by key, so the last page costs what the first does.
+    """
     query = request.GET.copy()
     after = storable(query.pop("after", [""])[-1])
     first_url = f"?{query.urlencode()}" if after else None
     try:
-        found = list(_following(rows, order, after)[: size + 1])
+        found = list(_rows_after(rows, order, after)[: size + 1])
     except (ValidationError, ValueError):
         raise BadRequest("after: This is not a place in the list.") from None
     if len(found) <= size:
@@ -82,9 +89,9 @@ def page_of(request: HttpRequest, rows: QuerySet, order: str, size: int = PAGE_S
 
 
 def batches(rows: QuerySet, order: str, size: int = 1000) -> Iterator[list[Any]]:
-    """Each batch is a query of its own, and so may be made on another connection."""
+    """Yield all rows in batches. Each is its own query, and so may use another connection."""
     after = ""
-    while batch := list(_following(rows, order, after)[:size]):
+    while batch := list(_rows_after(rows, order, after)[:size]):
         yield batch
         after = _key(batch[-1], order)
 
@@ -93,7 +100,7 @@ def _key(row: Model, order: str) -> str:
     return f"{getattr(row, order.lstrip('-'))}|{row.pk}"
 
 
-def _following(rows: QuerySet, order: str, after: str) -> QuerySet:
+def _rows_after(rows: QuerySet, order: str, after: str) -> QuerySet:
     name, falling = order.lstrip("-"), order.startswith("-")
     rows = rows.order_by(order, "-pk" if falling else "pk")
     if not after:

@@ -9,7 +9,7 @@ from django.utils.functional import cached_property
 
 
 class CappedPaginator(Paginator):
-    """Counting a big table takes seconds. Rows past the cap are found by searching."""
+    """Counts at most 10,000 rows, since a full count is slow. Search finds the others."""
 
     @cached_property
     def count(self) -> int:
@@ -18,7 +18,7 @@ class CappedPaginator(Paginator):
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):
-    """Rows change only through the functions that the API uses, never through a form."""
+    """A `ModelAdmin` that only shows rows. They change through the API's own functions."""
 
     paginator = CappedPaginator
     show_full_result_count = False

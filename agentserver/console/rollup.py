@@ -28,6 +28,8 @@ _ORIGIN = datetime(2000, 1, 1, tzinfo=UTC)
 
 @dataclass
 class Bar:
+    """One bar of the chart: the runs that ended in an interval, by status."""
+
     start: datetime
     end: datetime
     runs: dict[str, int]
@@ -49,6 +51,7 @@ def update(now: datetime) -> None:
 
 
 def bars(span: str, now: datetime) -> list[Bar]:
+    """The chart's bars for one of `SPANS`, oldest first."""
     length, step = SPANS[span]
     starts = [_floor(now, step) - back * step for back in reversed(range(length // step))]
     found = {start: Bar(start, start + step, dict.fromkeys(STATUSES, 0)) for start in starts}

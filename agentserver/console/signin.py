@@ -7,7 +7,7 @@ from django.contrib.admin.forms import AdminAuthenticationForm
 from django.core.cache import cache
 from django.core.exceptions import ValidationError
 
-from agentserver.api.throttle import counted
+from agentserver.api.throttle import increment
 
 WINDOW_SECONDS = 300
 MOST_FROM_ONE_ADDRESS = 10
@@ -18,10 +18,10 @@ class SignInForm(AdminAuthenticationForm):
     throttled = False
 
     def clean(self) -> dict[str, Any]:
-        """Counts before the password is checked, so that guesses sent at once all count."""
+        """Count the attempt and then check the password, so that parallel guesses all count."""
         limits = self._limits()
         # An address that is past its own limit uses up no more of the name's.
-        self.throttled = any(counted(key, WINDOW_SECONDS) > most for key, most in limits.items())
+        self.throttled = any(increment(key, WINDOW_SECONDS) > most for key, most in limits.items())
         if self.throttled:
             minutes = WINDOW_SECONDS // 60
             raise ValidationError(f"Too many failed attempts. Try again in {minutes} minutes.")

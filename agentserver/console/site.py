@@ -12,7 +12,7 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from rest_framework.exceptions import APIException
 
-from agentserver.api.errors import explained
+from agentserver.api.errors import describe_error
 from agentserver.console import navigation, signin
 
 View = Callable[..., Any]
@@ -37,6 +37,7 @@ def page(route: str, name: str, permission: str | None) -> Callable[[View], View
 
 
 def require(request: HttpRequest, permission: str) -> None:
+    """Raise `PermissionDenied` unless the user holds the permission."""
     if not request.user.has_perm(permission):
         raise PermissionDenied(f"This needs the permission {permission}.")
 
@@ -44,11 +45,14 @@ def require(request: HttpRequest, permission: str) -> None:
 def render(
     request: HttpRequest, template: str, title: str, *, status: int = 200, **context: Any
 ) -> HttpResponse:
+    """Render a template inside the admin's frame."""
     context = {**admin.site.each_context(request), "title": title, **context}
     return TemplateResponse(request, template, context, status=status)
 
 
 class ConsoleSite(admin.AdminSite):
+    """Django's admin site, with our sidebar, extra pages and error pages."""
+
     site_header = site_title = "Agent Server"
     site_url = None
     login_form = signin.SignInForm
@@ -69,7 +73,7 @@ class ConsoleSite(admin.AdminSite):
             except PermissionDenied as error:
                 status, reason = 403, str(error) or "Your account may not do this."
             except APIException as error:
-                status, reason, _ = explained(error)
+                status, reason, _ = describe_error(error)
             title = HTTPStatus(status).phrase
             return render(request, "console/page.html", title, status=status, lead=reason)
 

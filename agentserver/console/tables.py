@@ -1,4 +1,4 @@
-"""A model's list and detail pages. They count nothing, and show no secret."""
+"""List and detail pages for a model, which count no rows and show no secrets."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,10 @@ class Table:
 
 
 class TableAdmin(ReadOnlyAdmin):
-    """Only the fields named in `columns` and `facts` are shown. `show_<name>` makes one's HTML."""
+    """Read-only pages that list a model's `columns` and show a row's `facts`.
+
+    A method `show_<name>` replaces the default HTML of a field.
+    """
 
     columns: Sequence[str] = ()
     facts: Sequence[str] = ()
@@ -61,13 +64,14 @@ class TableAdmin(ReadOnlyAdmin):
         except (self.model.DoesNotExist, ValidationError, ValueError):
             return self.missing(request, pk)
         facts = [
-            (self.label(name), self.shown(row, name, brief=False))
+            (self.label(name), self.cell(row, name, brief=False))
             for name in self.facts or self.columns
         ]
         context = {"row": row, "facts": facts, **self.details(request, row)}
         return render(request, self.detail_template, self.heading(row), **context)
 
     def missing(self, request: HttpRequest, pk: str) -> HttpResponse:
+        """Answer a request for a row that does not exist."""
         raise NotFound(f"There is no {self.opts.verbose_name} {pk}. It may have been deleted.")
 
     def heading(self, row: Any) -> str:
@@ -81,13 +85,14 @@ class TableAdmin(ReadOnlyAdmin):
         require(request, f"{self.opts.app_label}.view_{self.opts.model_name}")
 
     def source(self) -> QuerySet:
+        """The queryset behind both pages."""
         return self.model._default_manager.all()
 
     def rows(self, names: Sequence[str]) -> QuerySet:
-        """Documents are loaded only if they are named, and are decoded one by one."""
-        sealed = [field.name for field in self.opts.fields if isinstance(field, JsonTextField)]
-        stored = {f"stored_{name}": reading.Stored(name) for name in sealed if name in names}
-        return self.source().defer(*sealed).annotate(**stored)
+        """The rows, with only the named JSON fields loaded, and those still undecoded."""
+        documents = [field.name for field in self.opts.fields if isinstance(field, JsonTextField)]
+        stored = {f"stored_{name}": reading.RawJson(name) for name in documents if name in names}
+        return self.source().defer(*documents).annotate(**stored)
 
     def latest(self, count: int, columns: Sequence[str] = (), **where: Any) -> Table:
         """A few of these rows, for another model's page."""
@@ -96,24 +101,25 @@ class TableAdmin(ReadOnlyAdmin):
 
     def table(self, rows: Iterable[Model], columns: Sequence[str] = ()) -> Table:
         columns = columns or self.columns
-        cells = [[self.shown(row, name, brief=True) for name in columns] for row in rows]
+        cells = [[self.cell(row, name, brief=True) for name in columns] for row in rows]
         return Table([self.label(name) for name in columns], cells)
 
     def label(self, name: str) -> str:
         words = name.removesuffix("_id").removesuffix("_at").replace("_", " ")
         return self.labels.get(name, words.capitalize())
 
-    def shown(self, row: Model, name: str, *, brief: bool) -> str:
+    def cell(self, row: Model, name: str, *, brief: bool) -> str:
+        """The HTML of one field. `brief` is for a table's cell."""
         if method := getattr(self, f"show_{name}", None):
             return method(row)
         if name == self.opts.pk.name and not brief:
             return str(row.pk)
         stored = hasattr(row, f"stored_{name}")
-        value = reading.decoded(getattr(row, f"stored_{name}")) if stored else getattr(row, name)
+        value = reading.decode_raw(getattr(row, f"stored_{name}")) if stored else getattr(row, name)
         return display.field(name, value, brief=brief)
 
     def link(self, row: Model, text: object) -> str:
-        url = display.address(f"{self.opts.app_label}_{self.opts.model_name}_change", row.pk)
+        url = display.admin_url(f"{self.opts.app_label}_{self.opts.model_name}_change", row.pk)
         return display.link(url, text)
 
 

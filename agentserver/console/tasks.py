@@ -1,3 +1,5 @@
+"""Periodic tasks that keep the dashboard's counts and enforce audit retention."""
+
 from datetime import timedelta
 
 from django.conf import settings
@@ -17,6 +19,7 @@ def roll_up_runs() -> None:
 
 
 def forget_what_is_old() -> None:
+    """Delete expired sessions, and audit rows that are past retention."""
     periodic.delete_in_batches(Session.objects.filter(expire_date__lt=timezone.now()))
     if settings.AUDIT_RETENTION_DAYS:
         oldest = timezone.now() - timedelta(days=settings.AUDIT_RETENTION_DAYS)

@@ -30,14 +30,19 @@ class Transcript:
 
 @dataclass
 class Change:
+    """What one step did to one key of the state."""
+
     key: str
     verb: str
     value: Any = None
     messages: list[Message] = field(default_factory=list)
 
 
-def of(values: Any, before: int | None = None) -> Transcript:
-    """`values` is plain JSON. `before` is the number of the first message to leave out."""
+def from_values(values: Any, before: int | None = None) -> Transcript:
+    """Split a state's plain JSON values into its latest messages and the rest.
+
+    `before` is the number of the first message to leave out.
+    """
     if not (isinstance(values, dict) and isinstance(values.get("messages"), list)):
         return Transcript([], 0, values)
     wanted = values["messages"][:before]
@@ -47,6 +52,7 @@ def of(values: Any, before: int | None = None) -> Transcript:
 
 
 def changes(old: Any, new: Any) -> list[Change]:
+    """What differs between two states, key by key."""
     old, new = (each if isinstance(each, dict) else {"state": each} for each in (old, new))
     changed = [key for key in new if new[key] != old.get(key, [])]
     found = [_change(key, old.get(key, []), new[key]) for key in changed[:_MOST_PARTS]]

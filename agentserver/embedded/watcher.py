@@ -9,7 +9,7 @@ import watchfiles
 
 from agentserver.embedded.supervisor import say
 from agentserver.project.config import Project, local_path
-from agentserver.protocols.ui.sources import is_beside_an_entry
+from agentserver.protocols.ui.sources import affects_bundle
 
 SKIPPED_NAMES = {"__pycache__", "node_modules", "site-packages"}
 # Files that mark a Python environment, or a data directory in which a database writes all the time.
@@ -62,7 +62,7 @@ class Watcher:
                 return
 
     def _matters(self, path: Path) -> bool:
-        is_code = path.suffix == ".py" or is_beside_an_entry(self._project, path)
+        is_code = path.suffix == ".py" or affects_bundle(self._project, path)
         return path in self._files or (is_code and not path.name.startswith("."))
 
 

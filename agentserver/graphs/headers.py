@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from urllib.parse import unquote
 
 from agentserver.api.errors import Invalid
-from agentserver.api.parsers import parsed_json
+from agentserver.api.parsers import parse_json
 from agentserver.encoding import Json
 from agentserver.graphs import runconfig
 from agentserver.project import http
@@ -73,7 +73,7 @@ def _baggage_member(name: str, value: str) -> Json:
             return {name: value.split(",")}
         case "langsmith-metadata":
             try:
-                metadata = parsed_json(value.encode())
+                metadata = parse_json(value.encode())
             except Invalid:
                 return {}  # As W3C Baggage asks: a bad member is dropped, and fails no request.
             return {name: metadata} if isinstance(metadata, dict) else {}

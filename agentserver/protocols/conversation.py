@@ -9,7 +9,7 @@ from agentserver.encoding import Json
 from assistants import introspection
 from assistants.models import Assistant
 
-_of_fixed_graphs: dict[str, Json | None] = {}
+_static_schemas: dict[str, Json | None] = {}
 
 
 def description(assistant: Assistant) -> str:
@@ -17,26 +17,29 @@ def description(assistant: Assistant) -> str:
 
 
 def input_schema(caller: Caller, assistant: Assistant) -> Json | None:
-    """None if it cannot be generated. A factory is asked each time, since users may differ."""
-    if assistant.graph_id in _of_fixed_graphs:
-        return _of_fixed_graphs[assistant.graph_id]
+    """The JSON Schema of an assistant's input, or None if it cannot be generated.
+
+    It is cached, except for a factory, whose graph may differ by user.
+    """
+    if assistant.graph_id in _static_schemas:
+        return _static_schemas[assistant.graph_id]
     try:
         schema = introspection.schemas(caller, assistant)["input_schema"]
     except BadRequest:
         return None  # The factory failed. A run will say how.
     if not graphs.load()[assistant.graph_id].is_factory:
-        _of_fixed_graphs[assistant.graph_id] = schema
+        _static_schemas[assistant.graph_id] = schema
     return schema
 
 
 def messages_in(values: Any) -> list[Json]:
-    """`values` is a state as clients receive it."""
+    """The messages in a state, given as plain JSON."""
     held = values.get("messages") if isinstance(values, dict) else None
     return [each for each in held if isinstance(each, dict)] if isinstance(held, list) else []
 
 
 def speaker(message: Json) -> str | None:
-    """Gives "user", "agent", or None for tools and the system."""
+    """Who wrote a message: "user", "agent", or None for tools and the system."""
     match message.get("role") or message.get("type"):
         case "human" | "user":
             return "user"
@@ -51,7 +54,7 @@ def text_of(message: Json) -> str:
 
 
 def last_reply(values: Any) -> str:
-    """What the agent said last, if it had the last word."""
+    """The text of the last message, if the agent wrote it."""
     messages = messages_in(values)
     return text_of(messages[-1]) if messages and speaker(messages[-1]) == "agent" else ""
 

@@ -9,7 +9,7 @@ from threads.models import Thread
 
 
 def unanswered(thread: Thread) -> list[str]:
-    """The ids that no admitted run answers. They hold for as long as the thread is unchanged."""
+    """The ids of interrupts that no admitted run answers, while the thread is unchanged."""
     waiting = _ids(thread.interrupts)
     if not (waiting and thread.unfinished_runs):
         return waiting
@@ -21,8 +21,8 @@ def unanswered(thread: Thread) -> list[str]:
     return waiting
 
 
-def addressed(answer: Any, waiting: list[str]) -> Json:
-    """An answer by interrupt id, whether it came that way or bare."""
+def answers_by_id(answer: Any, waiting: list[str]) -> Json:
+    """Key an answer by interrupt id, unless it came that way."""
     if isinstance(answer, dict) and answer and answer.keys() <= set(waiting):
         return answer
     if len(waiting) > 1:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from django.http import HttpResponse
 
-from agentserver.api.errors import Invalid, explained
-from agentserver.api.parsers import parsed_json
+from agentserver.api.errors import Invalid, describe_error
+from agentserver.api.parsers import parse_json
 from agentserver.api.responses import LiveResponse, reply
 from agentserver.api.views import ApiView
 from agentserver.encoding import Json, dumps
@@ -23,6 +23,8 @@ Results = AsyncGenerator[Any, None]
 
 
 class RpcError(Exception):
+    """An error with a JSON-RPC code."""
+
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -32,9 +34,10 @@ class RpcView(ApiView):
     malformed_status: ClassVar[int] = 400
     call_id: str | int | None = None
 
-    def envelope(self) -> Json:
+    def parse_call(self) -> Json:
+        """Parse and check the request's JSON-RPC object, and note its id."""
         try:
-            call = parsed_json(self.request.body)
+            call = parse_json(self.request.body)
         except Invalid as error:
             raise RpcError(PARSE_ERROR, str(error.detail)) from None
         if not isinstance(call, dict):
@@ -55,11 +58,12 @@ class RpcView(ApiView):
     def result(self, result: Any) -> HttpResponse:
         return reply(self._answer(result=result))
 
-    def later(self, results: Results, **options: Any) -> HttpResponse:
-        """One result, for which no thread waits."""
+    def result_later(self, results: Results, **options: Any) -> HttpResponse:
+        """Answer with one result when it is ready, without holding a thread."""
         return LiveResponse(self._live(results, b"%s"), content_type="application/json", **options)
 
-    def streamed(self, results: Results) -> HttpResponse:
+    def result_stream(self, results: Results) -> HttpResponse:
+        """Answer with each result as a server-sent event."""
         return LiveResponse(self._live(results, b"data: %s\n\n"))
 
     def handle_exception(self, error: Exception) -> Any:
@@ -78,12 +82,15 @@ class RpcView(ApiView):
         return {"jsonrpc": "2.0", "id": self.call_id, **outcome}
 
     def _fault(self, error: Exception) -> tuple[int, Json, dict[str, str]]:
-        """Refusals that HTTP clients act on, such as 403 and 429, keep their status."""
+        """An exception's HTTP status, JSON-RPC error and headers.
+
+        Errors that HTTP clients act on, such as 403 and 429, keep their status.
+        """
         if isinstance(error, RpcError):
             malformed = error.code in (PARSE_ERROR, INVALID_REQUEST)
             status = self.malformed_status if malformed else 200
             return status, {"code": error.code, "message": str(error)}, {}
-        status, message, headers = explained(error)
+        status, message, headers = describe_error(error)
         if status in (400, 404, 409, 422):
             return 200, {"code": INVALID_PARAMS, "message": message}, {}
         code = INTERNAL_ERROR if status >= 500 else REFUSED

@@ -39,5 +39,5 @@ class StoreAdmin(TableAdmin):
     def show_namespace(self, item: StoreItem) -> str:
         labels = item.namespace[:20]
         prefixes = (".".join(labels[: depth + 1]) for depth in range(len(labels)))
-        urls = (display.address("store_storeitem_changelist", namespace=p) for p in prefixes)
+        urls = (display.admin_url("store_storeitem_changelist", namespace=p) for p in prefixes)
         return format_html_join(" › ", "{}", zip(map(display.link, urls, labels)))

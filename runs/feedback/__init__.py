@@ -1,0 +1,1 @@
+"""Feedback on runs, sent through pre-signed URLs."""

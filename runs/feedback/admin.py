@@ -1,3 +1,5 @@
+"""The admin's feedback pages."""
+
 from django import forms
 from django.contrib import admin
 

@@ -1,3 +1,5 @@
+"""The feedback app. It deletes feedback with its thread, and keeps tokens out of logs."""
+
 import logging
 
 from django.apps import AppConfig

@@ -1,3 +1,5 @@
+"""The feedback table."""
+
 import uuid
 
 from django.db import models

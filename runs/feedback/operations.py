@@ -1,3 +1,5 @@
+"""Storing and deleting feedback."""
+
 from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
@@ -14,7 +16,7 @@ from threads import access
 
 @transaction.atomic
 def record(subject: Subject, given: Json) -> Feedback:
-    """A repeat replaces the fields that it gives, so one URL can never fill the table."""
+    """Store feedback. A repeat replaces the given fields, so one URL cannot fill the table."""
     if subject.thread_id:
         access.try_lock(subject.thread_id, brief=True)  # So that no deletion misses the new row.
         if not Run.objects.filter(pk=subject.run_id).exists():

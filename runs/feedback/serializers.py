@@ -1,3 +1,5 @@
+"""Request and response bodies for feedback."""
+
 import math
 from typing import Any
 
@@ -13,6 +15,8 @@ _KEY = RegexValidator(r"\A[\w .:-]{1,64}\Z", "Must be 1 to 64 letters, digits, s
 
 
 class FeedbackKeys(Items):
+    """A run's `feedback_keys`: the names for which it gets feedback URLs."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(child=Text(validators=[_KEY]), **options)
 
@@ -44,7 +48,7 @@ class OpinionWithMetadata(Opinion):
 
 
 class Receipt(serializers.ModelSerializer):
-    """Whoever holds the URL may write, and cannot read what was written before."""
+    """Confirms stored feedback. It omits the content, since a URL allows only writing."""
 
     class Meta:
         model = Feedback

@@ -19,13 +19,15 @@ _IN_A_PATH = re.compile(f"(?<=/{PATH}).*")
 
 
 class Subject(NamedTuple):
+    """What a token gives feedback on."""
+
     run_id: UUID
     thread_id: UUID | None
     key: str
 
 
 def urls(run: Run) -> dict[str, str]:
-    """The data of the run's `feedback` event."""
+    """A signed URL for each of the run's feedback keys, as sent in its `feedback` event."""
     base = settings.PUBLIC_URL or run.private.get("base_url", "")
     thread = run.thread_id.hex if run.discard_after_seconds is None else None
     return {
@@ -35,6 +37,7 @@ def urls(run: Run) -> dict[str, str]:
 
 
 def subject_of(token: str) -> Subject:
+    """Verify a token, and return what it gives feedback on."""
     try:
         run, thread, key = signing.loads(
             token, salt=_SALT, max_age=timedelta(seconds=settings.FEEDBACK_TTL_SECONDS)
@@ -47,6 +50,7 @@ def subject_of(token: str) -> Subject:
 
 
 def hide_in_log(record: logging.LogRecord) -> bool:
+    """A logging filter that removes feedback tokens from paths."""
     if isinstance(record.args, tuple):
         record.args = tuple(
             _IN_A_PATH.sub("hidden", part) if isinstance(part, str) else part

@@ -1,5 +1,7 @@
+"""The feedback route."""
+
 from django.urls import path
 
 from runs.feedback import tokens, views
 
-urlpatterns = [path(f"{tokens.PATH}<token>", views.ByToken.as_view())]
+urlpatterns = [path(f"{tokens.PATH}<token>", views.SubmitFeedback.as_view())]

@@ -1,3 +1,5 @@
+"""The API view that takes feedback through a pre-signed URL."""
+
 from typing import Any
 
 from django.http import HttpResponse
@@ -14,7 +16,7 @@ from runs.feedback.serializers import Opinion, OpinionWithMetadata, Receipt
 _MOST_BYTES = 64 * 2**10
 
 
-class ByToken(ApiView):
+class SubmitFeedback(ApiView):
     public = True  # The token is the credential.
     http_method_names = ["get", "post"]  # A link checker's HEAD must not vote.
 

@@ -96,9 +96,9 @@ def test_empty_webhook_lists_allow_any_public_host_and_no_other(use_project, mon
         ONE | nested("webhooks.url", {"allowed_domains": [], "allowed_ports": []})
     )
     monkeypatch.setattr(webhooks, "current", lambda: webhooks.read(project))
-    assert policy.target("https://hooks.example.com:8443/x").port == 8443
+    assert policy.checked_url("https://hooks.example.com:8443/x").port == 8443
     with pytest.raises(policy.Refused, match="loopback"):
-        policy.target("https://127.0.0.1/x")
+        policy.checked_url("https://127.0.0.1/x")
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def test_a_graph_with_loops_is_drawn_without_overlaps():
     pairs = ["__start__ a", "a b", "a c", "b d", "c d", "d a", "c c", "a __end__", "alone b"]
     edges = [dict(zip(("source", "target"), pair.split(), strict=True)) for pair in pairs]
     names = sorted({name for pair in pairs for name in pair.split()})
-    picture = drawing.picture({"nodes": [{"id": name} for name in names], "edges": edges}, ["c"])
+    picture = drawing.layout({"nodes": [{"id": name} for name in names], "edges": edges}, ["c"])
     nodes = {node.label: node for node in picture.nodes}
     assert [nodes[name].row for name in ("start", "a", "b", "c", "d", "end")] == [0, 1, 2, 2, 3, 4]
     assert abs(nodes["b"].x - nodes["c"].x) > nodes["b"].width

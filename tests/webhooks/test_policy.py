@@ -11,7 +11,7 @@ from webhooks import policy
 
 def refusal(url):
     try:
-        policy.check(url)
+        policy.checked_url(url)
     except Invalid as error:
         return str(error.detail)
     return ""
@@ -90,7 +90,7 @@ def test_relative_url_needs_opting_in_and_the_servers_own_url(configure, monkeyp
     assert "AGENTSERVER_SELF_URL" in refusal("/hook")
     monkeypatch.setenv("AGENTSERVER_SELF_URL", "http://api.example/prefix/")
     configure(url={"disable_loopback": False})
-    assert policy.target("/hook?a=1") == "http://api.example/prefix/hook?a=1"
+    assert policy.checked_url("/hook?a=1") == "http://api.example/prefix/hook?a=1"
     configure()
     assert "disable_loopback" in refusal("/hook")
 

@@ -1,4 +1,4 @@
-"""The first page. Every count is capped or comes from the rollup."""
+"""The admin's home page. To stay quick, every count is capped or comes from the rollup."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from agentserver.console import display, rollup
-from agentserver.console.display import address
+from agentserver.console.display import admin_url
 from agentserver.console.pages import inbox, interruptions, workers
 from agentserver.console.reading import capped_count
 from agentserver.console.site import page, render
@@ -20,7 +20,9 @@ from threads.models import Thread
 from webhooks.models import Delivery
 
 
-class Figure(NamedTuple):
+class Stat(NamedTuple):
+    """One headline number on the dashboard."""
+
     label: str
     value: str
     note: str
@@ -45,51 +47,51 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         spans=rollup.SPANS,
         chart=_chart(rollup.bars(span, now)),
         workers=related(request, WorkerProcess, 8, "name", "status", "load"),
-        stops=request.user.has_perm("runs.view_transition") and interruptions.stops()[:5],
+        stops=request.user.has_perm("runs.view_transition") and interruptions.stopped_runs()[:5],
     )
 
 
-def _queue() -> Figure:
+def _queue() -> Stat:
     depth = capped_count(Run.objects.filter(status=RunStatus.PENDING), 10_000)
-    url = address("runs_run_changelist", status=RunStatus.PENDING)
-    return Figure("Queue depth", depth, "pending runs", url)
+    url = admin_url("runs_run_changelist", status=RunStatus.PENDING)
+    return Stat("Queue depth", depth, "pending runs", url)
 
 
-def _longest_wait(now: datetime) -> Figure:
+def _longest_wait(now: datetime) -> Stat:
     since = Thread.with_discarded.filter(ready_at__lte=now).aggregate(at=Min("ready_at"))["at"]
-    url = address("runs_run_changelist", status=RunStatus.PENDING)
+    url = admin_url("runs_run_changelist", status=RunStatus.PENDING)
     tone = "warn" if since and (now - since).total_seconds() > 60 else ""
     wait = display.duration(now - since) if since else "0 s"
-    return Figure("Oldest wait", wait, "for a free slot", url, tone)
+    return Stat("Oldest wait", wait, "for a free slot", url, tone)
 
 
-def _slots() -> Figure:
+def _slots() -> Stat:
     live = list(workers.live().values_list("active", "slots"))
     value = f"{sum(active for active, _ in live)} / {sum(slots for _, slots in live)}"
     note = f"on {len(live)} live worker{'' if len(live) == 1 else 's'}"
-    url = address("runs_workerprocess_changelist")
-    return Figure("Slots in use", value, note, url, "" if live else "bad")
+    url = admin_url("runs_workerprocess_changelist")
+    return Stat("Slots in use", value, note, url, "" if live else "bad")
 
 
-def _waiting() -> Figure:
+def _waiting() -> Stat:
     count = capped_count(inbox.waiting())
-    return Figure(
-        "Need a human", count, "waiting threads", address("inbox"), _if_any(count, "warn")
+    return Stat(
+        "Need a human", count, "waiting threads", admin_url("inbox"), _if_any(count, "warn")
     )
 
 
-def _crons() -> Figure:
+def _crons() -> Stat:
     count = capped_count(outcomes.failing(outcomes.with_outcome(Cron.objects.all())))
-    url = address("crons_cron_changelist", state="failing")
-    return Figure("Failing crons", count, "at their last firing", url, _if_any(count, "bad"))
+    url = admin_url("crons_cron_changelist", state="failing")
+    return Stat("Failing crons", count, "at their last firing", url, _if_any(count, "bad"))
 
 
-def _webhooks() -> Figure:
+def _webhooks() -> Stat:
     failed = capped_count(Delivery.objects.filter(status=Delivery.Status.FAILED))
     retrying = Delivery.objects.filter(status=Delivery.Status.PENDING, attempt_count__gt=0)
-    url = address("webhooks_delivery_changelist", status=Delivery.Status.FAILED)
+    url = admin_url("webhooks_delivery_changelist", status=Delivery.Status.FAILED)
     note = f"and {capped_count(retrying)} being retried"
-    return Figure("Failed webhooks", failed, note, url, _if_any(failed, "bad"))
+    return Stat("Failed webhooks", failed, note, url, _if_any(failed, "bad"))
 
 
 def _if_any(count: str, tone: str) -> str:
@@ -121,5 +123,5 @@ def _chart(bars: list[rollup.Bar]) -> dict[str, Any]:
 
 def _part(status: str, runs: int, start: datetime, end: datetime) -> dict[str, Any]:
     period = {"since": f"{start:%Y-%m-%dT%H:%M}", "until": f"{end:%Y-%m-%dT%H:%M}"}
-    url = address("runs_transition_changelist", status=status, **period)
+    url = admin_url("runs_transition_changelist", status=status, **period)
     return {"status": status, "runs": f"{runs:,}", "url": url}

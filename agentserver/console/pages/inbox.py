@@ -1,4 +1,4 @@
-"""Threads that wait for a person's answer."""
+"""The approval inbox, where staff answer the threads that wait for a person."""
 
 from typing import Any
 from uuid import UUID
@@ -11,8 +11,8 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from rest_framework.exceptions import APIException
 
-from agentserver.api.errors import Conflict, explained
-from agentserver.console import display, followups, questions, reading, states, transcript
+from agentserver.api.errors import Conflict, describe_error
+from agentserver.console import display, followups, questions, reading, thread_state, transcript
 from agentserver.console.site import page, render, require
 from threads import access
 from threads.models import Thread, ThreadStatus
@@ -26,19 +26,19 @@ def waiting() -> QuerySet[Thread]:
 
 @page("inbox/", "inbox", "threads.view_thread")
 def inbox(request: HttpRequest) -> HttpResponse:
-    threads = waiting().defer("values", "interrupts").annotate(stored=reading.Stored("interrupts"))
+    threads = waiting().defer("values", "interrupts").annotate(stored=reading.RawJson("interrupts"))
     found = reading.page_of(request, threads, "waiting_since", 25)
     entries = [_entry(thread) for thread in found.rows]
     return render(request, "console/inbox.html", "Approval inbox", page=found, entries=entries)
 
 
 def _entry(thread: Any) -> dict[str, Any]:
-    interrupts = reading.decoded(thread.stored)
+    interrupts = reading.decode_raw(thread.stored)
     readable = isinstance(interrupts, dict)
     return {
         "thread": thread,
         "waited": timezone.now() - thread.waiting_since,
-        "questions": questions.asked(interrupts)[:3] if readable else [],
+        "questions": questions.from_interrupts(interrupts)[:3] if readable else [],
         "problem": "" if readable else interrupts,
     }
 
@@ -46,26 +46,26 @@ def _entry(thread: Any) -> dict[str, Any]:
 @page("inbox/<uuid:pk>/", "answer", "threads.view_thread")
 def answer(request: HttpRequest, pk: UUID) -> HttpResponse:
     if request.method == "POST":
-        return _answered(request, pk)
+        return _submit_answer(request, pk)
     thread = access.find(pk)
     if thread.unfinished_runs or not thread.interrupts:
         messages.info(request, "This thread is not waiting for an answer.")
         return _to_thread(pk)
-    return _form(request, thread, questions.asked(thread.interrupts))
+    return _form(request, thread, questions.from_interrupts(thread.interrupts))
 
 
-def _answered(request: HttpRequest, pk: UUID) -> HttpResponse:
+def _submit_answer(request: HttpRequest, pk: UUID) -> HttpResponse:
     require(request, "console.answer_interrupt")
     try:
         with transaction.atomic():
             thread = followups.lock_unchanged(pk, request.POST.get("seen", ""))
-            if not (asked := questions.asked(thread.interrupts, request.POST)):
+            if not (asked := questions.from_interrupts(thread.interrupts, request.POST)):
                 raise Conflict("The thread is not waiting for an answer.")
             if valid := all(form.is_valid() for question in asked for form in question.forms):
                 answers = {question.id: question.answer for question in asked}
                 followups.resume(request, thread, answers, " ".join(q.outline for q in asked))
     except APIException as error:
-        messages.error(request, f"Your answer was not sent. {explained(error)[1]}")
+        messages.error(request, f"Your answer was not sent. {describe_error(error)[1]}")
         return _to_thread(pk)
     if not valid:
         return _form(request, thread, asked, status=400)
@@ -76,7 +76,7 @@ def _answered(request: HttpRequest, pk: UUID) -> HttpResponse:
 def _form(
     request: HttpRequest, thread: Thread, asked: list[questions.Question], status: int = 200
 ) -> HttpResponse:
-    so_far = transcript.of(reading.attempt(states.copy, thread).value)
+    so_far = transcript.from_values(reading.try_read(thread_state.saved_values, thread).value)
     return render(
         request,
         "console/answer.html",
@@ -90,4 +90,4 @@ def _form(
 
 
 def _to_thread(pk: UUID) -> HttpResponse:
-    return redirect(display.address("threads_thread_change", pk))
+    return redirect(display.admin_url("threads_thread_change", pk))

@@ -9,8 +9,8 @@ from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
 from agentserver.api.errors import BadRequest, NotFound
-from agentserver.console import audit, display, exports, filters, formtext, reading, states
-from agentserver.console.actions import Done, action
+from agentserver.console import audit, display, exports, filters, formtext, reading, thread_state
+from agentserver.console.actions import ActionResult, action
 from agentserver.console.models import StaffAction
 from agentserver.console.site import page, render
 from agentserver.console.tables import related
@@ -53,8 +53,11 @@ class StopFilters(filters.Filters):
         return found.filter(run_id__in=reviewed).exclude(reviewed_by=None)
 
 
-def stops() -> QuerySet:
-    """A review covers the times that its run had been stopped by then."""
+def stopped_runs() -> QuerySet:
+    """The audit rows of stopped runs, newest first, each with its latest review.
+
+    A review covers only the stops that came before it.
+    """
     reviews = StaffAction.objects.filter(
         action=StaffAction.REVIEW, run_id=OuterRef("run_id"), at__gte=OuterRef("at")
     ).order_by("-pk")
@@ -69,7 +72,7 @@ def stops() -> QuerySet:
 
 
 @page("interruptions/", "interruptions", _VIEW)
-def listing(request: HttpRequest) -> HttpResponse:
+def list_page(request: HttpRequest) -> HttpResponse:
     chosen = StopFilters(request.GET)
     return render(
         request,
@@ -77,7 +80,7 @@ def listing(request: HttpRequest) -> HttpResponse:
         "Interrupted runs",
         status=chosen.status_code,
         filters=chosen,
-        page=reading.page_of(request, chosen.narrow(stops()), "-at"),
+        page=reading.page_of(request, chosen.narrow(stopped_runs()), "-at"),
     )
 
 
@@ -88,21 +91,21 @@ def export(request: HttpRequest, kind: str) -> HttpResponseBase:
     if not (chosen := StopFilters(request.GET)).is_valid():
         raise BadRequest(f"These filters are not valid: {', '.join(chosen.errors)}.")
     audit.record(request, "export", "Interrupted runs", f"{kind} {request.GET.urlencode()}")
-    batches = reading.batches(chosen.narrow(stops()), "-at")
+    batches = reading.batches(chosen.narrow(stopped_runs()), "-at")
     records = ([_record(stop) for stop in batch] for batch in batches)
     return exports.download("interrupted-runs", kind, _EXPORTED, records)
 
 
 def _record(stop: Any) -> Json:
-    stop.review_note = reading.decoded(stop.stored_note)
+    stop.review_note = reading.decode_raw(stop.stored_note)
     return {name: getattr(stop, name) for name in _EXPORTED}
 
 
 @page("interruptions/<int:pk>/", "interruption", _VIEW)
-def detail(request: HttpRequest, pk: int) -> HttpResponse:
+def detail_page(request: HttpRequest, pk: int) -> HttpResponse:
     stop = _stop(pk)
     actions = StaffAction.objects.filter(run_id=stop.run_id, action=StaffAction.REVIEW)
-    reviews = actions.defer("note").annotate(stored=reading.Stored("note")).order_by("pk")
+    reviews = actions.defer("note").annotate(stored=reading.RawJson("note")).order_by("pk")
     columns = ("at", "status", "cause", "actor")
     return render(
         request,
@@ -111,9 +114,9 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
         stop=stop,
         why=_CAUSES.get(stop.cause, stop.cause),
         status_now=Run.objects.filter(pk=stop.run_id).values_list("status", flat=True).first(),
-        calls=reading.attempt(_unanswered, request, stop),
+        calls=reading.try_read(_unanswered, request, stop),
         history=related(request, Transition, 50, *columns, run_id=stop.run_id),
-        reviews=[(review, reading.decoded(review.stored)) for review in reviews],
+        reviews=[(review, reading.decode_raw(review.stored)) for review in reviews],
         longest_note=_LONGEST_NOTE,
     )
 
@@ -128,20 +131,20 @@ def _unanswered(request: HttpRequest, stop: Transition) -> list[Any]:
     threads = Thread.with_discarded.defer("values", "interrupts")
     if not (thread := threads.filter(pk=stop.thread_id).first()):
         raise NotFound("The thread is gone.")
-    return states.unanswered_calls(thread, stop.checkpoint_id)
+    return thread_state.unanswered_calls(thread, stop.checkpoint_id)
 
 
 @action("interruptions/<int:pk>/review/", "review_run", back="interruption")
-def review(request: HttpRequest, pk: int) -> Done:
+def review(request: HttpRequest, pk: int) -> ActionResult:
     stop, note = _stop(pk), formtext.read(request.POST, "note").strip()
     if len(note) > _LONGEST_NOTE:
         raise BadRequest(f"A note holds at most {_LONGEST_NOTE} characters.")
     ids = {"thread_id": stop.thread_id, "run_id": stop.run_id}
     audit.record(request, StaffAction.REVIEW, f"Run {stop.run_id}", note, **ids)
-    return Done("Marked as reviewed.")
+    return ActionResult("Marked as reviewed.")
 
 
 def _stop(pk: int) -> Any:
-    if not (stop := stops().filter(pk=pk).first()):
+    if not (stop := stopped_runs().filter(pk=pk).first()):
         raise NotFound("There is no such record. It may be past retention.")
     return stop

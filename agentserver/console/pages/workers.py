@@ -1,3 +1,5 @@
+"""The admin's list of worker processes and their load."""
+
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -12,6 +14,7 @@ from runs.models import WorkerProcess
 
 
 def live() -> QuerySet[WorkerProcess]:
+    """The workers that have reported within the length of a lease."""
     return WorkerProcess.objects.filter(seen_at__gte=_silent_before())
 
 
@@ -31,7 +34,7 @@ class WorkerAdmin(TableAdmin):
         return display.badge("live" if worker.seen_at >= _silent_before() else "silent")
 
     def show_load(self, worker: WorkerProcess) -> str:
-        url = display.address("runs_run_changelist", status="running", worker=worker.name)
+        url = display.admin_url("runs_run_changelist", status="running", worker=worker.name)
         return format_html(
             '<a href="{0}"><progress value="{1}" max="{2}"></progress> {1} / {2}</a>',
             *(url, worker.active, worker.slots),

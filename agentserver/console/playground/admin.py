@@ -24,7 +24,7 @@ from agentserver.console import (
     formtext,
     questions,
     reading,
-    states,
+    thread_state,
     transcript,
 )
 from agentserver.console.playground import chats, live
@@ -44,7 +44,7 @@ _MOST_VERSIONS = 200
 _RECENT_CHATS = 5
 
 
-class Choice(Options):
+class AssistantChoice(Options):
     assistant = Text(default=lambda: next(iter(project.current().graphs), ""))
     version = serializers.IntegerField(min_value=1, max_value=2**31 - 1, required=False)
 
@@ -56,7 +56,7 @@ class ChatAdmin(TableAdmin):
 
 @page("playground/", "playground", PERMISSION)
 def new_chat(request: HttpRequest) -> HttpResponse:
-    choice = validated(Choice, request.GET)
+    choice = validated(AssistantChoice, request.GET)
     return _page(request, chats.draft(request, choice["assistant"], choice.get("version")))
 
 
@@ -75,17 +75,17 @@ def conversation(request: HttpRequest, pk: UUID) -> HttpResponse:
 def stream(request: HttpRequest, pk: UUID, run_id: UUID) -> HttpResponse:
     run = runs.readable(audit.caller(request), chats.find(request, pk).pk, run_id, result=True)
     events = following.run_resumed(run, request.headers.get("Last-Event-ID", "-1"))
-    return LiveResponse(sse.frames(live.pieces(events)))
+    return LiveResponse(sse.frames(live.message_chunks(events)))
 
 
 def _command(route: str, name: str) -> Callable[[Callable[..., Chat]], View]:
-    """Serve a POST that answers with the chat's address, or with a refusal as the API's."""
+    """Serve a POST that answers with the chat's URL, or with an error in the API's shape."""
 
     def declare(work: Callable[..., Chat]) -> View:
         @wraps(work)
         def view(request: HttpRequest, **arguments: Any) -> HttpResponse:
             try:
-                return reply({"url": display.address("chat", work(request, **arguments).pk)})
+                return reply({"url": display.admin_url("chat", work(request, **arguments).pk)})
             except APIException as error:
                 return error_response(error)
 
@@ -96,7 +96,7 @@ def _command(route: str, name: str) -> Callable[[Callable[..., Chat]], View]:
 
 @_command("playground/send/", "chat_begin")
 def begin(request: HttpRequest) -> Chat:
-    choice = validated(Choice, request.POST)
+    choice = validated(AssistantChoice, request.POST)
     chat = chats.draft(request, choice["assistant"], choice.get("version"))
     chats.begin(request, chat, _input(request), _config(request))
     return chat
@@ -124,12 +124,12 @@ def _input(request: HttpRequest) -> Any:
     if not (text := formtext.read(request.POST, "message")).strip():
         raise Invalid("message: Write something first.")
     if "as_json" in request.POST:
-        return formtext.parsed("message", text)
+        return formtext.parse_json_field("message", text)
     return {"messages": [{"role": "user", "content": text}]}
 
 
 def _config(request: HttpRequest) -> Json:
-    config = formtext.parsed("config", request.POST.get("config", "").strip() or "{}")
+    config = formtext.parse_json_field("config", request.POST.get("config", "").strip() or "{}")
     if not isinstance(config, dict):
         raise Invalid("config: Must be an object.")
     return config
@@ -152,15 +152,15 @@ def _page(request: HttpRequest, chat: Chat, **context: Any) -> HttpResponse:
 
 def _conversation(thread: Thread) -> Json:
     run = thread.runs.order_by("-created_at").first()
-    state = reading.attempt(states.copy, thread)
+    state = reading.try_read(thread_state.saved_values, thread)
     # The thread's copy of the state gains a run's input only when that run ends.
     unsaved = run.options.input if run and not run.finished else None
     return {
         "thread": thread,
         "run": run,
-        "transcript": transcript.of(state.value),
+        "transcript": transcript.from_values(state.value),
         "problem": state.problem,
-        "unsaved": transcript.of(unsaved).messages,
-        "questions": questions.asked(thread.interrupts),
+        "unsaved": transcript.from_values(unsaved).messages,
+        "questions": questions.from_interrupts(thread.interrupts),
         "seen": followups.state_token(thread),
     }

@@ -1,3 +1,5 @@
+"""The playground app. It deletes a chat along with its thread."""
+
 from django.apps import AppConfig
 
 
@@ -5,7 +7,7 @@ class PlaygroundConfig(AppConfig):
     name = "agentserver.console.playground"
 
     def ready(self) -> None:
-        from agentserver.console.playground.models import forget_chats
+        from agentserver.console.playground.models import delete_with_threads
         from threads.signals import deleting
 
-        deleting.connect(forget_chats)
+        deleting.connect(delete_with_threads)

@@ -27,6 +27,7 @@ from threads.models import ThreadStatus
 
 
 def own(request: HttpRequest) -> QuerySet[Chat]:
+    """The signed-in staff member's chats."""
     return Chat.objects.filter(staff=request.user.get_username())
 
 
@@ -37,15 +38,16 @@ def find(request: HttpRequest, thread_id: UUID) -> Chat:
 
 
 def draft(request: HttpRequest, assistant_id: str, version: int | None = None) -> Chat:
-    """A chat that is stored with its first message."""
+    """Make an unsaved chat. It is stored with its first message."""
     assistant = assistants.runnable(audit.caller(request), assistant_id)
     chat = Chat(staff=request.user.get_username(), assistant_id=assistant.pk)
     chat.version = version or assistant.version
-    chat.config = display.redacted(_own_config(chat))
+    chat.config = display.redacted(_assistant_config(chat))
     return chat
 
 
 def definition(chat: Chat) -> AssistantVersion:
+    """The assistant version that the chat uses."""
     return assistants.version_of(assistants.readable(UNRESTRICTED, chat.assistant_id), chat.version)
 
 
@@ -55,6 +57,7 @@ def tools(chat: Chat) -> list[Json]:
 
 @transaction.atomic
 def begin(request: HttpRequest, chat: Chat, input: Any, config: Json) -> None:
+    """Store a draft chat with its thread, and send the first message."""
     threads.insert(chat.pk, {"playground": chat.staff})
     chat.save(force_insert=True)
     send(request, chat, input, config)
@@ -69,11 +72,11 @@ def send(request: HttpRequest, chat: Chat, input: Any, config: Json) -> None:
 
 @transaction.atomic
 def answer(request: HttpRequest, chat: Chat, config: Json) -> None:
-    """With the forms of `questions`. At a breakpoint there are none, and the graph goes on."""
+    """Resume a chat with the posted answers. A breakpoint needs none."""
     thread = followups.lock_unchanged(chat.pk, request.POST.get("seen", ""))
     if thread.status != ThreadStatus.INTERRUPTED:
         raise Conflict("The assistant is not waiting for an answer.")
-    asked = questions.asked(thread.interrupts, request.POST)
+    asked = questions.from_interrupts(thread.interrupts, request.POST)
     errors = [each for q in asked for form in q.forms for each in form.errors.values()]
     if errors:
         raise Invalid(" ".join(str(text) for of_field in errors for text in of_field))
@@ -92,7 +95,7 @@ def stop(request: HttpRequest, chat: Chat) -> None:
 def _run(request: HttpRequest, chat: Chat, config: Json, given: Json, note: str) -> None:
     options = {
         "assistant_id": str(chat.assistant_id),
-        "config": _with_secrets(config, _own_config(chat)),
+        "config": _with_secrets(config, _assistant_config(chat)),
         "stream_mode": ["messages-tuple"],
         "stream_subgraphs": True,
         "multitask_strategy": Strategy.REJECT.value,
@@ -110,7 +113,7 @@ def _record(request: HttpRequest, chat: Chat, note: str, run_id: UUID) -> None:
     audit.record(request, "playground", subject, note, thread_id=chat.pk, run_id=run_id)
 
 
-def _own_config(chat: Chat) -> Json:
+def _assistant_config(chat: Chat) -> Json:
     version = definition(chat)
     return runconfig.merged(version.config, {"configurable": version.context})
 

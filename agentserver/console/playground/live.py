@@ -11,7 +11,8 @@ from runs.streams.following import Batches
 _END = Event(None, b"end", b"{}")
 
 
-async def pieces(batches: Batches) -> Batches:
+async def message_chunks(batches: Batches) -> Batches:
+    """Turn a run's message events into the `piece` events that the page's script shows."""
     async with aclosing(batches):
         async for batch in batches:
             yield [_piece(each) for each in batch if each.name.partition(b"|")[0] == b"messages"]
@@ -20,6 +21,6 @@ async def pieces(batches: Batches) -> Batches:
 
 def _piece(event: Event) -> Event:
     sent = loads(event.data)[0]
-    message = transcript.of({"messages": [sent]}).messages[0]
+    message = transcript.from_values({"messages": [sent]}).messages[0]
     piece = {"id": sent.get("id"), "role": message.role, "name": message.name, "text": message.text}
     return Event(event.id, b"piece", dumps(piece))

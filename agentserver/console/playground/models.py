@@ -1,3 +1,5 @@
+"""The table of playground chats."""
+
 from collections.abc import Sequence
 from typing import Any
 from uuid import UUID, uuid4
@@ -28,5 +30,5 @@ class Chat(models.Model):
         return str(self.thread_id)
 
 
-def forget_chats(thread_ids: Sequence[UUID], **_: Any) -> None:
+def delete_with_threads(thread_ids: Sequence[UUID], **_: Any) -> None:
     Chat.objects.filter(pk__in=thread_ids).delete()

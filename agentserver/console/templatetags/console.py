@@ -1,3 +1,5 @@
+"""Template filters that render values with `console.display`."""
+
 from django import template
 
 from agentserver.console import display
@@ -15,4 +17,5 @@ register.filter(display.short)
 
 @register.filter
 def line(value: object) -> str:
+    """A value as JSON on one line."""
     return display.as_json(value, None)

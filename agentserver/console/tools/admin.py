@@ -1,4 +1,4 @@
-"""The registry's pages."""
+"""The tool registry's pages: adding, editing, reviewing and attaching tools."""
 
 from typing import Any
 from uuid import UUID
@@ -11,7 +11,7 @@ from django.views.decorators.http import require_POST
 from rest_framework import serializers
 from rest_framework.exceptions import APIException
 
-from agentserver.api.errors import explained
+from agentserver.api.errors import describe_error
 from agentserver.api.serializers import Options, Text, validated
 from agentserver.console import display, filters, formtext
 from agentserver.console.site import page, render
@@ -33,17 +33,19 @@ _BLANK = {"schema": {"type": "object", "properties": {}}, "scopes": []}
 _MOST_ATTACHMENTS = 200
 
 
-class Seen(Options):
+class SeenRevision(Options):
+    """The number of the revision that the page showed."""
+
     seen = serializers.IntegerField()
 
 
-class Reviewing(Seen):
+class ReviewOptions(SeenRevision):
     stage = serializers.ChoiceField(Stage.values)
     verdict = serializers.ChoiceField(Verdict.values)
     note = Text(max_length=2000, allow_blank=True, default="")
 
 
-class Attaching(Options):
+class AttachOptions(Options):
     stage = serializers.ChoiceField(Stage.values)
     assistant_id = Text()
 
@@ -76,7 +78,7 @@ class ToolAdmin(TableAdmin):
             "latest": row.latest,
             "schema": display.as_json(row.latest.schema),
             "assistants": filters.assistant_names(),
-            "stages": [_standing(request, row, stage) for stage in Stage],
+            "stages": [_stage_summary(request, row, stage) for stage in Stage],
             "history": sorted(history, key=lambda entry: entry.created_at, reverse=True),
         }
 
@@ -136,7 +138,7 @@ class AttachmentAdmin(TableAdmin):
         return Attachment.objects.select_related("tool")
 
 
-def _standing(request: HttpRequest, tool: Tool, stage: Stage) -> Json:
+def _stage_summary(request: HttpRequest, tool: Tool, stage: Stage) -> Json:
     attached = tool.attachments.filter(stage=stage).order_by("pk")
     return {
         "stage": stage,
@@ -151,9 +153,9 @@ def _standing(request: HttpRequest, tool: Tool, stage: Stage) -> Json:
 @page("tools/tool/new/", "add_tool", "tools.edit_tool")
 def add(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
-        return _form(request, None, _as_typed(_BLANK))
+        return _form(request, None, _to_form_fields(_BLANK))
     try:
-        return _saved(request, operations.create(request, _as_given(request.POST)))
+        return _saved(request, operations.create(request, _from_form_fields(request.POST)))
     except APIException as error:
         return _form(request, None, request.POST, error)
 
@@ -162,10 +164,12 @@ def add(request: HttpRequest) -> HttpResponse:
 def edit(request: HttpRequest, pk: int) -> HttpResponse:
     tool = operations.find(pk)
     if request.method != "POST":
-        return _form(request, tool, {**_as_typed(tool.latest.content), "seen": tool.latest.number})
+        return _form(
+            request, tool, {**_to_form_fields(tool.latest.content), "seen": tool.latest.number}
+        )
     try:
-        seen = validated(Seen, request.POST)["seen"]
-        operations.edit(request, pk, seen, _as_given(request.POST))
+        seen = validated(SeenRevision, request.POST)["seen"]
+        operations.edit(request, pk, seen, _from_form_fields(request.POST))
     except APIException as error:
         return _form(request, tool, request.POST, error)
     return _saved(request, tool)
@@ -174,7 +178,7 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
 @page("tools/tool/<int:pk>/review/", "review_tool", "tools.view_tool")
 @require_POST
 def review(request: HttpRequest, pk: int) -> HttpResponse:
-    given = validated(Reviewing, request.POST)
+    given = validated(ReviewOptions, request.POST)
     operations.review(request, pk, **given)
     return _back(request, pk, f"{given['verdict'].title()} for {given['stage']}.")
 
@@ -182,27 +186,27 @@ def review(request: HttpRequest, pk: int) -> HttpResponse:
 @page("tools/tool/<int:pk>/attach/", "attach_tool", "tools.attach_tool")
 @require_POST
 def attach(request: HttpRequest, pk: int) -> HttpResponse:
-    operations.attach(request, pk, **validated(Attaching, request.POST))
+    operations.attach(request, pk, **validated(AttachOptions, request.POST))
     return _back(request, pk, "Attached. New runs get this tool.")
 
 
 @page("tools/tool/<int:pk>/detach/", "detach_tool", "tools.attach_tool")
 @require_POST
 def detach(request: HttpRequest, pk: int) -> HttpResponse:
-    operations.detach(request, pk, **validated(Attaching, request.POST))
+    operations.detach(request, pk, **validated(AttachOptions, request.POST))
     return _back(request, pk, "Detached.")
 
 
-def _as_typed(content: Json) -> Json:
+def _to_form_fields(content: Json) -> Json:
     schema, scopes = display.as_json(content["schema"]), " ".join(content["scopes"])
     return {**content, "schema": schema, "scopes": scopes}
 
 
-def _as_given(typed: QueryDict) -> Json:
+def _from_form_fields(typed: QueryDict) -> Json:
     return {
         **typed.dict(),
         "description": formtext.read(typed, "description"),
-        "schema": formtext.parsed("schema", typed.get("schema", "")),
+        "schema": formtext.parse_json_field("schema", typed.get("schema", "")),
         "scopes": typed.get("scopes", "").split(),
     }
 
@@ -210,7 +214,7 @@ def _as_given(typed: QueryDict) -> Json:
 def _form(
     request: HttpRequest, tool: Tool | None, typed: Any, error: APIException | None = None
 ) -> HttpResponse:
-    status, problem, _ = explained(error) if error else (200, "", None)
+    status, problem, _ = describe_error(error) if error else (200, "", None)
     title = f"Edit {tool.name}" if tool else "New tool"
     context = {"tool": tool, "typed": typed, "problem": problem, "kinds": Kind.choices}
     return render(request, "tools/form.html", title, status=status, **context)
@@ -222,4 +226,4 @@ def _saved(request: HttpRequest, tool: Tool) -> HttpResponse:
 
 def _back(request: HttpRequest, pk: int, message: str) -> HttpResponse:
     messages.success(request, message)
-    return redirect(display.address("tools_tool_change", pk))
+    return redirect(display.admin_url("tools_tool_change", pk))

@@ -1,3 +1,5 @@
+"""The tool registry's tables: tools, their revisions, reviews and attachments."""
+
 from django.conf import settings
 from django.db import models
 
@@ -25,7 +27,7 @@ class Verdict(models.TextChoices):
 
 
 class Tool(models.Model):
-    """A name, which never changes: graphs find their code by it. The rest is in its revisions."""
+    """A tool's name, by which graphs find its code. All that can change is in its revisions."""
 
     name = models.TextField(unique=True)
 
@@ -46,13 +48,13 @@ class Tool(models.Model):
         return list(self.revisions.all())[-1]
 
     def state(self, stage: str) -> str:
-        """Of the latest revision."""
+        """The latest revision's verdict for a stage, or `IN_REVIEW`."""
         latest = self.latest
         verdicts = [each.verdict for each in self._reviews(stage) if each.revision_id == latest.pk]
         return verdicts[-1] if verdicts else IN_REVIEW
 
     def in_force(self, stage: str) -> "Revision | None":
-        """What runs get: the revision that was approved last, unless that was withdrawn."""
+        """The revision that runs get: the one approved last, unless that was withdrawn."""
         decisive = [each for each in self._reviews(stage) if each.verdict != Verdict.REJECTED]
         if not decisive or decisive[-1].verdict == Verdict.WITHDRAWN:
             return None
@@ -69,7 +71,7 @@ class Tool(models.Model):
 
 
 class Revision(models.Model):
-    """Never updated, so an approval stands for exactly what its reviewer read."""
+    """One edit of a tool. It never changes, so an approval covers what its reviewer read."""
 
     tool = models.ForeignKey(Tool, models.CASCADE, "revisions", db_index=False)
     number = models.IntegerField()
@@ -97,11 +99,13 @@ class Revision(models.Model):
 
     @property
     def definition(self) -> Json:
-        """As graphs receive it."""
+        """The tool as graphs receive it."""
         return {"name": self.tool.name, **self.content, "revision": self.number}
 
 
 class Review(models.Model):
+    """A reviewer's verdict on one revision, for one stage."""
+
     tool = models.ForeignKey(Tool, models.CASCADE, "reviews")
     revision = models.ForeignKey(Revision, models.CASCADE, "+")
     stage = models.TextField(choices=Stage)
@@ -120,6 +124,8 @@ class Review(models.Model):
 
 
 class Attachment(models.Model):
+    """Gives a tool to an assistant's runs at one stage."""
+
     tool = models.ForeignKey(Tool, models.CASCADE, "attachments")
     assistant = models.ForeignKey(Assistant, models.CASCADE, "+", db_index=False)
     stage = models.TextField(choices=Stage)

@@ -17,7 +17,7 @@ from agentserver.api.serializers import validated
 from agentserver.console import audit
 from agentserver.console.site import require
 from agentserver.console.tools.models import IN_REVIEW, Attachment, Revision, Stage, Tool, Verdict
-from agentserver.console.tools.serializers import Content, NewTool
+from agentserver.console.tools.serializers import NewTool, ToolContent
 from agentserver.encoding import Json
 from assistants.models import Assistant
 
@@ -34,6 +34,7 @@ def find(tool_id: int, *, lock: bool = False) -> Tool:
 
 
 def definitions(assistant_id: UUID, stage: str) -> list[Json]:
+    """The approved tools that are attached to an assistant for a stage."""
     tools = with_history().filter(attachments__assistant=assistant_id, attachments__stage=stage)
     revisions = (tool.in_force(stage) for tool in tools.order_by("name"))
     return [revision.definition for revision in revisions if revision]
@@ -53,9 +54,9 @@ def create(request: HttpRequest, given: Json) -> Tool:
 
 @transaction.atomic
 def edit(request: HttpRequest, tool_id: int, seen: int, given: Json) -> None:
-    """The new revision waits for review at both stages. Until then runs get the approved one."""
+    """Add a revision. Until it is approved for a stage, runs there get the earlier one."""
     require(request, "tools.edit_tool")
-    content, tool = validated(Content, given), _locked_as_seen(tool_id, seen)
+    content, tool = validated(ToolContent, given), _lock_unchanged(tool_id, seen)
     if content == tool.latest.content:
         raise Conflict("Nothing was changed.")
     revision = tool.revisions.create(number=seen + 1, editor=cast(User, request.user), **content)
@@ -67,8 +68,8 @@ def review(
     request: HttpRequest, tool_id: int, seen: int, stage: str, verdict: str, note: str = ""
 ) -> None:
     require(request, f"tools.approve_for_{stage}")
-    tool = _locked_as_seen(tool_id, seen)
-    revision = _under_review(request, tool, stage, verdict)
+    tool = _lock_unchanged(tool_id, seen)
+    revision = _revision_to_review(request, tool, stage, verdict)
     reviewer = request.user.get_username()
     tool.reviews.create(
         revision=revision, stage=stage, verdict=verdict, reviewer=reviewer, note=note
@@ -103,14 +104,16 @@ def detach(request: HttpRequest, tool_id: int, assistant_id: UUID, stage: str) -
     _publish(locked, stage)
 
 
-def _locked_as_seen(tool_id: int, seen: int) -> Tool:
+def _lock_unchanged(tool_id: int, seen: int) -> Tool:
+    """Lock a tool, or raise `Conflict` if it has been edited since revision `seen`."""
     tool = find(tool_id, lock=True)
     if (latest := tool.latest).number != seen:
         raise Conflict(f"{latest.editor} has edited this tool since you opened it.")
     return tool
 
 
-def _under_review(request: HttpRequest, tool: Tool, stage: str, verdict: str) -> Revision:
+def _revision_to_review(request: HttpRequest, tool: Tool, stage: str, verdict: str) -> Revision:
+    """The revision that a verdict applies to, if the rules allow that verdict."""
     if verdict == Verdict.WITHDRAWN:
         if not (approved := tool.in_force(stage)):
             raise Conflict(f"There is no approval for {stage} to withdraw.")
@@ -129,6 +132,7 @@ def _lock_assistants(ids: Iterable[UUID]) -> list[UUID]:
 
 
 def _publish(locked_assistants: list[UUID], stage: str) -> None:
+    """Renew each assistant's copy of its production tools."""
     if stage == Stage.PRODUCTION:
         for pk in locked_assistants:
             Assistant.objects.filter(pk=pk).update(registry_tools=definitions(pk, stage))

@@ -1,3 +1,5 @@
+"""Validation of a tool's definition."""
+
 from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from rest_framework import serializers
 
@@ -8,7 +10,7 @@ from agentserver.encoding import Json, dumps
 MOST_SCHEMA_BYTES = 64 * 1024
 
 
-class Content(Options):
+class ToolContent(Options):
     description = Text(max_length=4000)
     schema = Object()
     kind = serializers.ChoiceField(Kind.values)
@@ -29,7 +31,7 @@ class Content(Options):
         return schema
 
 
-class NewTool(Content):
+class NewTool(ToolContent):
     name = serializers.RegexField(
         r"\A[A-Za-z0-9_-]{1,64}\Z",
         error_messages={"invalid": "Use at most 64 letters, digits, hyphens and underscores."},

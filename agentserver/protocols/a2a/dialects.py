@@ -1,10 +1,10 @@
-"""A2A 0.3 and 1.0. We think in 0.3's shapes, and a method's name says which one to answer in."""
+"""Converting from A2A 0.3, whose shapes the server uses, to 1.0."""
 
 from typing import Any
 
 from agentserver.encoding import Json
 
-METHODS_OF_1_0 = {
+V1_METHODS = {
     "SendMessage": "message/send",
     "SendStreamingMessage": "message/stream",
     "GetTask": "tasks/get",
@@ -19,16 +19,18 @@ METHODS_OF_1_0 = {
 }
 
 _WRAPPERS = {"task": "task", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
-_USERS_OWN = ("data", "metadata")
+_OPAQUE_FIELDS = ("data", "metadata")
 
 
-def wrapped_in_1_0(event: Json) -> Json:
-    return {_WRAPPERS[event["kind"]]: in_1_0(event)}
+def event_to_v1(event: Json) -> Json:
+    """Convert a stream event to 1.0, which wraps it in a key that names its kind."""
+    return {_WRAPPERS[event["kind"]]: to_v1(event)}
 
 
-def in_1_0(value: Any) -> Any:
+def to_v1(value: Any) -> Any:
+    """Convert a value to 1.0: no `kind` or `final`, and roles and states as enum names."""
     if isinstance(value, list):
-        return [in_1_0(item) for item in value]
+        return [to_v1(item) for item in value]
     if not isinstance(value, dict):
         return value
     return {key: _field(key, item) for key, item in value.items() if key not in ("kind", "final")}
@@ -39,4 +41,4 @@ def _field(key: str, value: Any) -> Any:
         return f"ROLE_{value.upper()}"
     if key == "state":
         return f"TASK_STATE_{value.upper().replace('-', '_')}"
-    return value if key in _USERS_OWN else in_1_0(value)
+    return value if key in _OPAQUE_FIELDS else to_v1(value)

@@ -15,10 +15,10 @@ from runs.streams import following, results
 from threads import access
 
 
-def shown(task: Task, user: User | None, history_length: int | None = None) -> Json:
-    """Call on a database thread."""
+def task_json(task: Task, user: User | None, history_length: int | None = None) -> Json:
+    """A task's current state, with its reply and history once it has ended. It queries."""
     if not task.run.finished:
-        return under_way(task)
+        return unfinished_json(task)
     if task.run.error:
         error = task.run.error
         return _task(task, "failed", f"{error['error']}: {error['message']}")
@@ -30,24 +30,29 @@ def shown(task: Task, user: User | None, history_length: int | None = None) -> J
     return {**_outcome(task, output), "history": history[len(history) - kept :]}
 
 
-def under_way(task: Task) -> Json:
+def unfinished_json(task: Task) -> Json:
     is_new = task.run.status == RunStatus.PENDING and task.run.pk == task.id
     return _task(task, "submitted" if is_new else "working")
 
 
-async def once_over(task: Task, user: User | None, history_length: int | None = None) -> Json:
+async def wait_for_end(task: Task, user: User | None, history_length: int | None = None) -> Json:
+    """Wait until the task's run ends, and return the task."""
+
     def read(progress: Run | None) -> Json:
         if not (run := Run.objects.defer("kwargs", "private").filter(pk=task.run.pk).first()):
             raise tasks.not_found(task.id)
-        return shown(replace(task, run=run), user, history_length)
+        return task_json(replace(task, run=run), user, history_length)
 
     return await results.when_over(task.run.thread_id, task.run.pk, read)
 
 
 async def updates(task: Task, events: following.Batches, user: User | None) -> Results:
-    """The reply grows token by token, and is then sent whole, so a gap in tokens loses nothing."""
+    """Stream a task's status and reply.
+
+    The reply grows token by token, and is then sent whole, so a gap in tokens loses nothing.
+    """
     async with aclosing(events):
-        yield under_way(task)
+        yield unfinished_json(task)
         speaking = None
         async for batch in events:
             for event in batch:
@@ -58,7 +63,7 @@ async def updates(task: Task, events: following.Batches, user: User | None) -> R
                     message_id, text = token
                     yield _artifact_update(task, _reply(task, text), append=speaking == message_id)
                     speaking = message_id
-    ended = await once_over(task, user, 0)
+    ended = await wait_for_end(task, user, 0)
     for artifact in ended.get("artifacts", []):
         yield _artifact_update(task, artifact, lastChunk=True)
     yield _status_update(task, ended["status"], final=True)
@@ -67,28 +72,28 @@ async def updates(task: Task, events: following.Batches, user: User | None) -> R
 def _outcome(task: Task, output: Any) -> Json:
     interrupts = output.get("__interrupt__", []) if isinstance(output, dict) else []
     if task.awaits_input(access.find(task.run.thread_id, discarded=True)):
-        return _asking(task, interrupts)
+        return _input_required(task, interrupts)
     if interrupts or task.run.metadata.get(tasks.CANCELED):
         return _task(task, "canceled")
     reply = conversation.last_reply(output)
     return {**_task(task, "completed"), "artifacts": [_reply(task, reply)] if reply else []}
 
 
-def _asking(task: Task, interrupts: list[Json]) -> Json:
+def _input_required(task: Task, interrupts: list[Json]) -> Json:
     if not interrupts:
         return _task(task, "input-required", "Paused at a breakpoint. Any message continues.")
     parts = [{"kind": "data", "data": interrupt} for interrupt in interrupts]
     questions = [_text(each["value"]) for each in interrupts if isinstance(each["value"], str)]
     artifact = {"artifactId": f"{task.run.pk}-interrupts", "name": "interrupts", "parts": parts}
     asking = _task(task, "input-required")
-    asking["status"]["message"] = _from_the_agent(task, [*questions, *parts])
+    asking["status"]["message"] = _agent_message(task, [*questions, *parts])
     return {**asking, "artifacts": [artifact]}
 
 
 def _task(task: Task, state: str, remark: str = "") -> Json:
     status: Json = {"state": state, "timestamp": task.run.updated_at}
     if remark:
-        status["message"] = _from_the_agent(task, [_text(remark)])
+        status["message"] = _agent_message(task, [_text(remark)])
     return {"kind": "task", "id": task.id, "contextId": task.run.thread_id, "status": status}
 
 
@@ -116,7 +121,7 @@ def _token(data: bytes) -> tuple[str, str] | None:
     return (message.get("id") or "", text) if text else None
 
 
-def _from_the_agent(task: Task, parts: list[Json]) -> Json:
+def _agent_message(task: Task, parts: list[Json]) -> Json:
     message_id = f"{task.run.pk}-status"
     return {"kind": "message", "messageId": message_id, "role": "agent", "parts": parts, **task.ids}
 

@@ -1,4 +1,4 @@
-"""What clients send, in either version of the protocol."""
+"""Validating what A2A clients send, in either version, and making a graph's input of it."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from agentserver.api.serializers import Id, Items, Object, Options, Text
 from agentserver.encoding import Json, dumps
 
 MESSAGE_ID = "a2a_message_id"
-"""In a message's `response_metadata`. As its own id, a reused one would overwrite an old turn."""
+"""The `response_metadata` key for the client's message id, which could overwrite a turn as `id`."""
 
 
 class _Part(Object):
-    """Gives {"data": ...}, or a LangChain content block."""
+    """A message part, read as `{"data": ...}` or as a LangChain content block."""
 
     def to_internal_value(self, data: Any) -> Json:
         match part := super().to_internal_value(data):
@@ -46,18 +46,18 @@ class _Configuration(_History):
     taskPushNotificationConfig = Object(required=False)
 
 
-class Send(Options):
+class SendParams(Options):
     message = _Message()
     configuration = _Configuration(default=dict)
     metadata = Object(default=dict)
 
 
-class AboutTask(_History):
+class TaskParams(_History):
     id = Text()
 
 
 def as_input(message: Json) -> Json:
-    """Data parts that are objects set other keys of the state. All else is the user's turn."""
+    """A message as graph input. Object data parts set state keys; the rest is the user's turn."""
     state: Json = {}
     blocks = []
     for part in message["parts"]:
@@ -75,7 +75,7 @@ def as_input(message: Json) -> Json:
 
 
 def as_answer(message: Json) -> Any:
-    """The first data part, or else the text."""
+    """A message as the answer to an interrupt: its first data part, or else its text."""
     data = [part["data"] for part in message["parts"] if "data" in part]
     return data[0] if data else _content(message["parts"])
 

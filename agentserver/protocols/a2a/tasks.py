@@ -30,21 +30,22 @@ NO_EXTENDED_CARD = -32007
 _RESUMES = "a2a_task_id"
 CANCELED = "a2a_canceled"
 ANSWERS_RUN = "answers_run_id"
-"""On a run that staff start, which cannot tell whether the one it answers is a task."""
+"""The metadata key by which a run that staff start names the run, or task, that it answers."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """An A2A task: the id of its first run, and its latest run."""
+
     id: UUID
     run: Run
-    """The latest."""
 
     @property
     def ids(self) -> Json:
         return {"taskId": self.id, "contextId": self.run.thread_id}
 
     def awaits_input(self, thread: Thread) -> bool:
-        """It stops doing so once it is cancelled, or something else has changed the thread."""
+        """Whether the task is paused, not cancelled, and still the last to change its thread."""
         return (
             self.run.status == RunStatus.SUCCESS
             and not self.run.metadata.get(CANCELED)
@@ -55,6 +56,7 @@ class Task:
 
 
 def find(caller: Caller, assistant: Assistant, reference: str) -> Task:
+    """Get a task of this assistant that the caller may read."""
     try:
         task_id = UUID(reference)
         thread_id = Run.objects.values_list("thread", flat=True).get(
@@ -66,6 +68,7 @@ def find(caller: Caller, assistant: Assistant, reference: str) -> Task:
 
 
 def latest(task: Task) -> Task:
+    """Reload a task with its newest run, which a client or staff may have started."""
     runs = Run.objects.filter(thread=task.run.thread_id).defer("kwargs", "private")
     by_client, by_staff = (
         Q(metadata__contains={key: str(task.id)}) for key in (_RESUMES, ANSWERS_RUN)
@@ -81,6 +84,7 @@ def not_found(reference: object) -> RpcError:
 
 
 def send(caller: Caller, assistant: Assistant, given: Json, origin: Origin, mode: str) -> Task:
+    """Start a task with a message, or resume the one that the message names."""
     message = given["message"]
     metadata = {k: v for k, v in given["metadata"].items() if k not in (_RESUMES, CANCELED)}
     options = {"assistant_id": str(assistant.pk), "metadata": metadata, "stream_mode": mode}
@@ -100,6 +104,7 @@ def _require_messages(caller: Caller, assistant: Assistant) -> None:
 
 
 def cancel(caller: Caller, task: Task) -> Task:
+    """Cancel a task that is running or waiting for input."""
     allowed = operations.may_cancel(caller, task.run.thread_id, [task.run.pk])
     with transaction.atomic():
         thread, task = access.lock(task.run.thread_id, allowed), latest(task)
@@ -122,7 +127,9 @@ def _resume(caller: Caller, task: Task, message: Json, options: Json, origin: Or
     if not latest(task).awaits_input(thread):
         raise RpcError(UNSUPPORTED, f"Task {task.id} is not waiting for input. Omit its taskId.")
     if waiting := interrupts.unanswered(thread):  # Otherwise it is at a breakpoint, and goes on.
-        options["command"] = {"resume": interrupts.addressed(requests.as_answer(message), waiting)}
+        options["command"] = {
+            "resume": interrupts.answers_by_id(requests.as_answer(message), waiting)
+        }
     options["metadata"][_RESUMES] = str(task.id)
     origin = replace(origin, decided_on=thread)
     return Task(task.id, admission.admit(caller, thread.pk, run_options(options), origin))

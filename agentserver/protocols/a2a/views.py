@@ -1,3 +1,5 @@
+"""The A2A endpoint and agent cards."""
+
 from collections.abc import Callable
 from contextlib import aclosing
 from typing import ClassVar
@@ -44,18 +46,18 @@ class RootCard(ApiView):
         return reply(_card(self, reference))
 
 
-class Agent(RpcView):
+class A2aEndpoint(RpcView):
     malformed_status: ClassVar[int] = 200
 
     @endpoint(request=OpenApiTypes.OBJECT, tags=["a2a"])
     def post(self, request: Request, assistant_id: str) -> HttpResponse:
         """A2A over JSON-RPC, in version 0.3 or 1.0 as the method's name says."""
-        call = self.envelope()
+        call = self.parse_call()
         if self.call_id is None:
             raise RpcError(jsonrpc.INVALID_REQUEST, "id: This field is required.")
         method: str = call["method"]
-        self._is_1_0 = method in dialects.METHODS_OF_1_0
-        handle = self._handler(dialects.METHODS_OF_1_0.get(method, method))
+        self._is_v1 = method in dialects.V1_METHODS
+        handle = self._handler(dialects.V1_METHODS.get(method, method))
         return handle(assistants.runnable(self.caller, assistant_id), call["params"])
 
     def _handler(self, method: str) -> Callable[[Assistant, Json], HttpResponse]:
@@ -79,29 +81,29 @@ class Agent(RpcView):
     def _send(self, assistant: Assistant, params: Json) -> HttpResponse:
         task, wanted = self._start(assistant, params, "updates")
         if wanted.get("returnImmediately") or not wanted.get("blocking", True):
-            return self.result(self._event(reports.under_way(task)))
-        return self.later(self._events(self._ended(task, wanted.get("historyLength"))))
+            return self.result(self._event(reports.unfinished_json(task)))
+        return self.result_later(self._events(self._ended(task, wanted.get("historyLength"))))
 
     def _stream(self, assistant: Assistant, params: Json) -> HttpResponse:
         return self._follow(self._start(assistant, params, "messages-tuple")[0])
 
     def _get(self, assistant: Assistant, params: Json) -> HttpResponse:
-        given = validated(requests.AboutTask, params)
+        given = validated(requests.TaskParams, params)
         task = tasks.find(self.caller, assistant, given["id"])
-        shown = reports.shown(task, self.caller.user, given.get("historyLength"))
+        shown = reports.task_json(task, self.caller.user, given.get("historyLength"))
         return self.result(self._bare(shown))
 
     def _cancel(self, assistant: Assistant, params: Json) -> HttpResponse:
-        task = tasks.find(self.caller, assistant, validated(requests.AboutTask, params)["id"])
-        return self.later(self._stopped(tasks.cancel(self.caller, task)))
+        task = tasks.find(self.caller, assistant, validated(requests.TaskParams, params)["id"])
+        return self.result_later(self._stopped(tasks.cancel(self.caller, task)))
 
     def _subscribe(self, assistant: Assistant, params: Json) -> HttpResponse:
-        """A task that has ended is streamed too: the client cannot know that it is late."""
-        given = validated(requests.AboutTask, params)
+        """Stream a task, even one that has ended: the client cannot know that it is late."""
+        given = validated(requests.TaskParams, params)
         return self._follow(tasks.find(self.caller, assistant, given["id"]))
 
     def _start(self, assistant: Assistant, params: Json, stream_mode: str) -> tuple[Task, Json]:
-        given = validated(requests.Send, params)
+        given = validated(requests.SendParams, params)
         if given["configuration"].keys() & {"pushNotificationConfig", "taskPushNotificationConfig"}:
             raise RpcError(tasks.NO_PUSH_NOTIFICATIONS, _NO_PUSH)
         origin = origin_of(self, "a2a", assistant.pk, params)
@@ -110,14 +112,14 @@ class Agent(RpcView):
 
     def _follow(self, task: Task) -> HttpResponse:
         events = following.run_from_start(task.run)
-        return self.streamed(self._events(reports.updates(task, events, self.caller.user)))
+        return self.result_stream(self._events(reports.updates(task, events, self.caller.user)))
 
     async def _ended(self, task: Task, history_length: int | None) -> Results:
-        yield await reports.once_over(task, self.caller.user, history_length)
+        yield await reports.wait_for_end(task, self.caller.user, history_length)
 
     async def _stopped(self, task: Task) -> Results:
         async for _ in results.once_stopped(task.run.thread_id, task.run.pk):
-            yield self._bare(await reports.once_over(task, self.caller.user))
+            yield self._bare(await reports.wait_for_end(task, self.caller.user))
 
     async def _events(self, events: Results) -> Results:
         async with aclosing(events):
@@ -125,14 +127,14 @@ class Agent(RpcView):
                 yield self._event(event)
 
     def _event(self, event: Json) -> Json:
-        return dialects.wrapped_in_1_0(event) if self._is_1_0 else event
+        return dialects.event_to_v1(event) if self._is_v1 else event
 
     def _bare(self, task: Json) -> Json:
-        return dialects.in_1_0(task) if self._is_1_0 else task
+        return dialects.to_v1(task) if self._is_v1 else task
 
 
 def _card(view: ApiView, reference: str) -> Json:
-    """Has the fields of both versions, since a client cannot say which it wants."""
+    """An assistant's agent card. It has both versions' fields, since a client cannot choose."""
     assistant = assistants.runnable(view.caller, reference)
     url = f"{settings.PUBLIC_URL or origin_of(view).base_url}/a2a/{assistant.pk}"
     about = {"name": assistant.name, "description": conversation.description(assistant)}

@@ -14,7 +14,7 @@ from agentserver.encoding import Json
 from agentserver.events.entries import UNKNOWN_NUMBER, EventId
 from agentserver.protocols import interrupts
 from agentserver.protocols.events import driver, inspection, wire
-from agentserver.protocols.events.errors import Refusal
+from agentserver.protocols.events.errors import ProtocolError
 from runs import admission
 from runs.admission import Origin
 from runs.models import Run
@@ -41,14 +41,17 @@ class _Answers(Options):
 
 @dataclass(frozen=True)
 class Context:
+    """Who sends a command, on which thread, and through which request."""
+
     caller: Caller
     thread_id: UUID
     origin: Origin
 
 
-def answer(context: Context, command: Json) -> Json:
+def execute(context: Context, command: Json) -> Json:
+    """Carry out a command, and return its success message."""
     if not (handler := _HANDLERS.get(command["method"])):
-        raise Refusal("unknown_command", f"There is no command {command['method']!r}.")
+        raise ProtocolError("unknown_command", f"There is no command {command['method']!r}.")
     if not isinstance(command["params"], dict):
         raise Invalid("params: Must be an object.")
     return {"type": "success", "id": command["id"], **handler(context, command["params"])}
@@ -56,7 +59,7 @@ def answer(context: Context, command: Json) -> Json:
 
 @access.retry_if_changed
 def _start(context: Context, params: Json) -> Json:
-    """On a thread that waits for an answer, the input is that answer."""
+    """Start a run. On a thread that waits for an answer, the input is that answer."""
     options = _options({**params, "command": None, "if_not_exists": "create"})
     if options.execution.input is None or options.execution.checkpoint:
         return _admit(context, options)
@@ -65,7 +68,7 @@ def _start(context: Context, params: Json) -> Json:
     if waiting := interrupts.unanswered(thread) if thread else []:
         if len(waiting) > 1:
             access.readable(context.caller, context.thread_id)
-        command = {"resume": interrupts.addressed(options.execution.input, waiting)}
+        command = {"resume": interrupts.answers_by_id(options.execution.input, waiting)}
         execution = replace(options.execution, input=None, command=command)
         options = replace(options, execution=execution)
     return _admit(context, options, decided_on=thread)
@@ -80,7 +83,7 @@ def _respond(context: Context, params: Json) -> Json:
     answers = {each["interrupt_id"]: each["response"] for each in given}
     thread = access.readable(context.caller, context.thread_id)
     if unknown := answers.keys() - set(interrupts.unanswered(thread)):
-        raise Refusal(
+        raise ProtocolError(
             "no_such_interrupt", f"Interrupt {min(unknown)} is not waiting for an answer."
         )
     command = {"resume": answers, "update": params.get("update"), "goto": params.get("goto")}
@@ -101,7 +104,7 @@ def _assistant_of(thread: Thread) -> str | None:
 
 
 def _options(params: Json) -> RunOptions:
-    """On the ordinary streams, these runs show their values."""
+    """A command's run options, with the default stream mode for the ordinary streams."""
     return run_options({**params, "stream_mode": None, "stream_subgraphs": None})
 
 
@@ -112,14 +115,14 @@ def _admit(context: Context, options: RunOptions, **origin_fields: Any) -> Json:
 
 
 def _seq_before(run: Run) -> int:
-    """Listening from here misses nothing of the run."""
+    """The seq from which a client must listen to miss nothing of the run."""
     if run.first_epoch:  # A repeated request.
         return wire.seq_of(EventId(run.first_epoch, 0))
     epoch, number = run.thread.log_tail
     return wire.seq_of(EventId(epoch, 0 if number == UNKNOWN_NUMBER else number))
 
 
-def _reading(look: Callable[[Caller, Thread, Json], Json]) -> Callable[[Context, Json], Json]:
+def _read_only(look: Callable[[Caller, Thread, Json], Json]) -> Callable[[Context, Json], Json]:
     def handle(context: Context, params: Json) -> Json:
         thread = access.readable(context.caller, context.thread_id)
         return {"result": look(context.caller, thread, params)}
@@ -127,9 +130,9 @@ def _reading(look: Callable[[Caller, Thread, Json], Json]) -> Callable[[Context,
     return handle
 
 
-def _refusing(message: str) -> Callable[[Context, Json], Any]:
+def _unsupported(message: str) -> Callable[[Context, Json], Any]:
     def handle(context: Context, params: Json) -> None:
-        raise Refusal("not_supported", message)
+        raise ProtocolError("not_supported", message)
 
     return handle
 
@@ -137,14 +140,14 @@ def _refusing(message: str) -> Callable[[Context, Json], Any]:
 _HANDLERS: dict[str, Callable[[Context, Json], Json]] = {
     "run.start": _start,
     "input.respond": _respond,
-    "input.inject": _refusing("A running graph takes no input. Queue a run with run.start."),
-    "agent.getTree": _reading(inspection.tree),
-    "state.get": _reading(inspection.state_of),
-    "state.listCheckpoints": _reading(inspection.checkpoints),
+    "input.inject": _unsupported("A running graph takes no input. Queue a run with run.start."),
+    "agent.getTree": _read_only(inspection.tree),
+    "state.get": _read_only(inspection.state_of),
+    "state.listCheckpoints": _read_only(inspection.checkpoints),
     "state.fork": _fork,
     **dict.fromkeys(
         ("subscription.subscribe", "subscription.unsubscribe"),
-        _refusing("Over HTTP, subscribe by posting to /threads/{thread_id}/stream/events."),
+        _unsupported("Over HTTP, subscribe by posting to /threads/{thread_id}/stream/events."),
     ),
-    "subscription.reconnect": _refusing("Subscribe again, with the last seq as `since`."),
+    "subscription.reconnect": _unsupported("Subscribe again, with the last seq as `since`."),
 }

@@ -18,6 +18,8 @@ NAME = admission.EVENT_DRIVER
 
 
 class EventDriver(drivers.Driver):
+    """Executes a run, and logs its events in the protocol's form."""
+
     def __init__(self, attempt: Attempt) -> None:
         super().__init__(attempt)
         self.asked_in: dict[str, Namespace] = {}

@@ -1,7 +1,7 @@
-"""Refusals in the protocol's shape."""
+"""Errors in the event protocol's shape."""
 
 from agentserver import compat
-from agentserver.api.errors import explained
+from agentserver.api.errors import describe_error
 from agentserver.encoding import Json
 
 _CODES = {
@@ -10,22 +10,28 @@ _CODES = {
 }
 
 
-class Refusal(Exception):
+class ProtocolError(Exception):
+    """An error with one of the protocol's own codes."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
 def status_and_body(error: Exception, command_id: int | None = None) -> tuple[int, Json]:
-    if isinstance(error, Refusal):
+    """The HTTP status and the protocol's error message for any exception."""
+    if isinstance(error, ProtocolError):
         status, code, message = 400, error.code, str(error)
     else:
-        status, message, _ = explained(error)
+        status, message, _ = describe_error(error)
         code = _CODES.get(status, "unknown_error")
     body = {"type": "error", "id": command_id, "error": code, "message": message}
     return (400 if status == 422 else status), body
 
 
 def require_support() -> None:
+    """Refuse the request if the installed LangGraph has no v3 events."""
     if not compat.v3_events.available:
-        raise Refusal("not_supported", f"{compat.v3_events.refusal} Stream with /runs/stream.")
+        raise ProtocolError(
+            "not_supported", f"{compat.v3_events.refusal} Stream with /runs/stream."
+        )

@@ -16,23 +16,26 @@ from agentserver.encoding import Json, loads
 from agentserver.events.closing import Closing
 from agentserver.events.entries import Event, EventId
 from agentserver.protocols.events import wire
-from agentserver.protocols.events.errors import Refusal
-from agentserver.protocols.events.wire import Numbered, Topic
+from agentserver.protocols.events.errors import ProtocolError
+from agentserver.protocols.events.wire import NumberedEvent, Topic
 from runs.models import Run, RunStatus
 from runs.streams import following
 from runs.streams.hub import watching
 from threads import access
 from threads.models import Thread, ThreadStatus
 
-Item = Numbered | Refusal
+Item = NumberedEvent | ProtocolError
 
 _LIFECYCLE = Topic("lifecycle", (), "lifecycle")
 _VALUES = Topic("values", (), "values")
 _GAP = "Some events are no longer held. Read the thread's state to catch up."
 
 
-def readable_if_there(caller: Caller, thread_id: UUID) -> Thread | None:
-    """Clients choose a thread's id, and may listen before their first run creates it."""
+def readable_or_none(caller: Caller, thread_id: UUID) -> Thread | None:
+    """Get a thread that the caller may read, or None if it does not exist yet.
+
+    Clients choose a thread's id, and may listen before their first run creates it.
+    """
     allowed = access.allowed(caller, "read", thread_id)
     exists = Thread.with_discarded.filter(pk=thread_id).exists()
     return access.find(thread_id, allowed) if exists else None
@@ -41,16 +44,19 @@ def readable_if_there(caller: Caller, thread_id: UUID) -> Thread | None:
 async def batches(
     caller: Caller, thread_id: UUID, thread: Thread | None, since: int
 ) -> AsyncGenerator[list[Item], None]:
-    """`thread` is what `readable_if_there` gave. Ends if the thread is deleted."""
-    thread = thread or await _once_created(caller, thread_id)
-    reading = _Reading(thread_id, since)
+    """Yield a thread's events after `since`, until it is deleted.
+
+    `thread` is what `readable_or_none` gave. If that is None, this first waits for its creation.
+    """
+    thread = thread or await _wait_for_thread(caller, thread_id)
+    reading = _Cursor(thread_id, since)
     async with aclosing(await db.run_request(following.thread_resumed, thread, "-")) as logged:
         async for batch in logged:
             yield [item for event in batch for item in await reading.items(event)]
 
 
-def ending(run: Run | None, *, paused: bool = False) -> Json:
-    """The lifecycle event that closes a run. A rolled-back run is gone."""
+def closing_event(run: Run | None, *, paused: bool = False) -> Json:
+    """The lifecycle event that closes a run. `run` is None after a rollback."""
     if run and run.error:
         return {"event": "failed", "error": run.error["message"] or run.error["error"]}
     if run is None or paused or run.status == RunStatus.INTERRUPTED or _left_waiting(run):
@@ -64,23 +70,25 @@ def _left_waiting(run: Run) -> bool:
     return waiting and thread.checkpoint_id == run.checkpoint_id
 
 
-async def _once_created(caller: Caller, thread_id: UUID) -> Thread:
+async def _wait_for_thread(caller: Caller, thread_id: UUID) -> Thread:
     async with watching(thread_id) as watch:
         while True:
             await watch.woken()
             if thread := await db.run_request(
-                db.retry_during_outage, readable_if_there, caller, thread_id
+                db.retry_during_outage, readable_or_none, caller, thread_id
             ):
                 return thread
 
 
-class _Reading:
+class _Cursor:
+    """One client's place in the log. It turns logged events into numbered ones."""
+
     def __init__(self, thread_id: UUID, since: int) -> None:
         self._thread_id = thread_id
         self._position = since
         """The last seq that the client has had, or 0."""
         self._after_gap = self._paused = False
-        self._requests: list[Numbered] = []
+        self._requests: list[NumberedEvent] = []
 
     async def items(self, event: Event) -> list[Item]:
         if event.id is None:
@@ -92,18 +100,18 @@ class _Reading:
         found = [each for each in await self._numbered(seq, event) if each.seq > self._position]
         if found:
             self._position = found[-1].seq
-        return [Refusal("unknown_error", _GAP), *found] if missed else [*found]
+        return [ProtocolError("unknown_error", _GAP), *found] if missed else [*found]
 
-    async def _numbered(self, seq: int, event: Event) -> list[Numbered]:
+    async def _numbered(self, seq: int, event: Event) -> list[NumberedEvent]:
         if topic := wire.topic_of(event.name):
             if topic.method != "input.requested":
-                return [Numbered(seq, topic, event.data)]
+                return [NumberedEvent(seq, topic, event.data)]
             # Held until the run's end is committed, so that an instant answer finds it waiting.
-            self._requests.append(Numbered(seq, topic, event.data))
+            self._requests.append(NumberedEvent(seq, topic, event.data))
         elif event.name == wire.PAUSED:
             self._paused = True
         elif event.name == b"values":
-            return [Numbered(seq, _VALUES, wire.params((), self._state(event.data)))]
+            return [NumberedEvent(seq, _VALUES, wire.params((), self._state(event.data)))]
         elif event.name == b"metadata":
             return await self._boundary(seq, loads(event.data))
         return []
@@ -114,7 +122,8 @@ class _Reading:
             return values
         return orjson.Fragment(encoded)
 
-    async def _boundary(self, seq: int, metadata: Json) -> list[Numbered]:
+    async def _boundary(self, seq: int, metadata: Json) -> list[NumberedEvent]:
+        """The events for a run's start or end, which the log marks with `metadata`."""
         requests, paused, run_id = self._requests, self._paused, metadata["run_id"]
         self._requests, self._paused = [], False
         if seq <= self._position:
@@ -122,15 +131,15 @@ class _Reading:
         run = await db.run(db.retry_during_outage, _run, run_id)
         if metadata.get("status") != "run_done":
             requests, data = [], {"event": "running"}
-        elif not self._position and _long_over(run):
+        elif not self._position and _replay_expired(run):
             return []  # Its events have expired, and a lone ending would pass for the next run's.
         else:
-            data = ending(run, paused=paused)
+            data = closing_event(run, paused=paused)
         named = {**data, "graph_name": run.graph_id} if run else data
-        return [*requests, Numbered(seq, _LIFECYCLE, wire.params((), named), run_id)]
+        return [*requests, NumberedEvent(seq, _LIFECYCLE, wire.params((), named), run_id)]
 
     async def _missed_before(self, found: EventId) -> bool:
-        """Old runs expire all the time. That is a gap only if the client was still to see them."""
+        """Whether the client missed events before `found`. Old runs that expire are no gap."""
         if not self._position or wire.seq_of(found) <= self._position + 1:
             return False
         if found.number > 1:
@@ -147,7 +156,7 @@ def _run(run_id: str) -> Run | None:
     return runs.only(*own, "thread__resting_status", "thread__checkpoint_id").first()
 
 
-def _long_over(run: Run | None) -> bool:
+def _replay_expired(run: Run | None) -> bool:
     replay = timedelta(seconds=settings.RESUMABLE_STREAM_TTL_SECONDS)
     return bool(run and run.ended_at and run.ended_at + replay < timezone.now())
 

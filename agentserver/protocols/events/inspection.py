@@ -14,7 +14,7 @@ from agentserver.encoding import Json, loads
 from agentserver.events import reader
 from agentserver.events.entries import EventId
 from agentserver.protocols.events import feed, wire
-from agentserver.protocols.events.errors import Refusal
+from agentserver.protocols.events.errors import ProtocolError
 from agentserver.protocols.events.wire import Namespace
 from runs.models import Run
 from threads import state
@@ -37,12 +37,13 @@ class _ForkPoint(Options):
 
 
 def tree(caller: Caller, thread: Thread, params: Json) -> Json:
+    """Answer `agent.getTree`: a run's graph and subgraphs, with the status of each."""
     runs = thread.runs.defer("kwargs", "private").order_by("-created_at")
     if run_id := validated(_TreeQuery, params).get("run_id"):
         runs = runs.filter(pk=run_id)
     if not (run := runs.first()):
-        raise Refusal("no_such_run", "The thread has no such run.")
-    status = feed.ending(run)["event"] if run.finished else "running"
+        raise ProtocolError("no_such_run", "The thread has no such run.")
+    status = feed.closing_event(run)["event"] if run.finished else "running"
     nodes: dict[Namespace, Json] = {(): _node((), run.graph_id, status)}
     for namespace, data in eventloop.call(_subgraph_lifecycles(run)):
         if namespace not in nodes:
@@ -53,6 +54,7 @@ def tree(caller: Caller, thread: Thread, params: Json) -> Json:
 
 
 def state_of(caller: Caller, thread: Thread, params: Json) -> Json:
+    """Answer `state.get`."""
     query = validated(_StateQuery, params)
     snapshot = state.read(thread, caller.user, _address(query))
     values = snapshot.values
@@ -62,11 +64,12 @@ def state_of(caller: Caller, thread: Thread, params: Json) -> Json:
         where = {"id": _id(snapshot), "ns": _address(query)["checkpoint_ns"]}
         return {"values": values, "checkpoint": where}
     if query["namespace"]:
-        raise Refusal("no_such_namespace", "The thread has no state in that namespace.")
+        raise ProtocolError("no_such_namespace", "The thread has no state in that namespace.")
     return {"values": values}
 
 
 def checkpoints(caller: Caller, thread: Thread, params: Json) -> Json:
+    """Answer `state.listCheckpoints`."""
     query = validated(_StateQuery, params)
     before = str(query["before"]) if "before" in query else None
     found = state.history(
@@ -78,7 +81,7 @@ def checkpoints(caller: Caller, thread: Thread, params: Json) -> Json:
 def require_checkpoint(caller: Caller, thread: Thread, params: Json) -> None:
     checkpoint_id = str(validated(_ForkPoint, params)["checkpoint_id"])
     if not state.read(thread, caller.user, {"checkpoint_id": checkpoint_id}).created_at:
-        raise Refusal("no_such_checkpoint", f"The thread has no checkpoint {checkpoint_id}.")
+        raise ProtocolError("no_such_checkpoint", f"The thread has no checkpoint {checkpoint_id}.")
 
 
 def _node(namespace: Namespace, graph_name: str, status: str) -> Json:
@@ -86,7 +89,7 @@ def _node(namespace: Namespace, graph_name: str, status: str) -> Json:
 
 
 async def _subgraph_lifecycles(run: Run) -> list[tuple[Namespace, Json]]:
-    """As far as the log still holds them."""
+    """The lifecycle events of a run's subgraphs, as far as the log still holds them."""
     found: list[tuple[Namespace, Json]] = []
     if not run.first_epoch:
         return found

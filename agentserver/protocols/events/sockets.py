@@ -13,14 +13,14 @@ from django.core.handlers.asgi import ASGIRequest
 
 from agentserver import db
 from agentserver.api.errors import Invalid, TooLarge
-from agentserver.api.parsers import parsed_json
+from agentserver.api.parsers import parse_json
 from agentserver.api.serializers import Options, Text, validated
-from agentserver.api.views import ApiView, parsed_id
+from agentserver.api.views import ApiView, parse_id
 from agentserver.encoding import Json, dumps
 from agentserver.project import http
 from agentserver.protocols.events import commands, errors, feed
 from agentserver.protocols.events.subscriptions import Subscription
-from agentserver.protocols.events.wire import Numbered
+from agentserver.protocols.events.wire import NumberedEvent
 from runs.views import origin_of
 from threads import access
 from threads.models import Thread
@@ -33,7 +33,7 @@ class _Unsubscribe(Options):
 
 
 class EventSocket(AsyncWebsocketConsumer):
-    """One reader serves all subscriptions, so that events keep their order across them."""
+    """A thread's WebSocket. One reader serves all subscriptions, so events keep their order."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,23 +53,23 @@ class EventSocket(AsyncWebsocketConsumer):
         try:
             errors.require_support()
             self._caller = self.scope["caller"]
-            self._thread_id = parsed_id("thread_id", self.scope["url_route"]["kwargs"]["thread_id"])
+            self._thread_id = parse_id("thread_id", self.scope["url_route"]["kwargs"]["thread_id"])
             await db.run_request(self._thread)
         except Exception as error:
             await self._close_for(error)
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
-        if self._refused or not await self._still_admitted():
+        if self._refused or not await self._reauthenticate():
             return
         command: Json = {"id": None}
         try:
             command = _parsed(text_data.encode() if text_data else bytes_data or b"")
-            await self._carry_out(command)
+            await self._execute(command)
         except Exception as error:
             await self._send(errors.status_and_body(error, command["id"])[1])
 
-    async def _still_admitted(self) -> bool:
-        """A key may have been revoked, or a token have expired, since the handshake."""
+    async def _reauthenticate(self) -> bool:
+        """Authenticate again, since a key may have been revoked after the handshake."""
         try:
             if authenticate := self.scope.get("authenticate"):
                 self._caller = await authenticate()
@@ -77,7 +77,7 @@ class EventSocket(AsyncWebsocketConsumer):
             await self._close_for(error)
         return not self._refused
 
-    async def _carry_out(self, command: Json) -> None:
+    async def _execute(self, command: Json) -> None:
         if command["method"] == "subscription.subscribe":
             await self._subscribe(command)
         elif command["method"] == "subscription.unsubscribe":
@@ -86,7 +86,7 @@ class EventSocket(AsyncWebsocketConsumer):
             await self._send(await db.run_request(self._answer, command))
 
     async def _subscribe(self, command: Json) -> None:
-        """Reading starts again, to replay for the newcomer. The others skip what they have had."""
+        """Add a subscription, and restart the reader to replay for it. Others skip repeats."""
         subscription, subscription_id = Subscription.of(command["params"]), str(uuid4())
         if len(self._subscriptions) >= _MOST_SUBSCRIPTIONS:
             raise Invalid(f"A socket holds at most {_MOST_SUBSCRIPTIONS} subscriptions.")
@@ -100,7 +100,9 @@ class EventSocket(AsyncWebsocketConsumer):
     async def _unsubscribe(self, command: Json) -> None:
         subscription_id = validated(_Unsubscribe, command["params"])["subscription_id"]
         if not self._subscriptions.pop(subscription_id, None):
-            raise errors.Refusal("no_such_subscription", "This socket has no such subscription.")
+            raise errors.ProtocolError(
+                "no_such_subscription", "This socket has no such subscription."
+            )
         if not self._subscriptions:
             async with self._sending:
                 self._stop_reading()
@@ -118,7 +120,7 @@ class EventSocket(AsyncWebsocketConsumer):
             await self._close_for(error)
 
     async def _forward(self, item: feed.Item) -> None:
-        if not isinstance(item, Numbered):
+        if not isinstance(item, NumberedEvent):
             await self._send(errors.status_and_body(item)[1])
             return
         async with self._sending:  # So that an event is never counted as taken and then not sent.
@@ -131,17 +133,17 @@ class EventSocket(AsyncWebsocketConsumer):
 
     def _thread(self) -> Thread | None:
         self._as_view()
-        return feed.readable_if_there(self._caller, self._thread_id)
+        return feed.readable_or_none(self._caller, self._thread_id)
 
     def _answer(self, command: Json) -> Json:
         if http.config().disable_runs:
-            raise errors.Refusal("not_supported", "Commands are off (http.disable_runs).")
+            raise errors.ProtocolError("not_supported", "Commands are off (http.disable_runs).")
         # The handshake's Idempotency-Key cannot stand for every command that follows it.
         origin = replace(origin_of(self._as_view()), key=None)
-        return commands.answer(commands.Context(self._caller, self._thread_id, origin), command)
+        return commands.execute(commands.Context(self._caller, self._thread_id, origin), command)
 
     def _as_view(self) -> ApiView:
-        """A command counts against the rate limit, and has the handshake's headers."""
+        """A view with the handshake's headers, so a command counts against the rate limit."""
         view, request = ApiView(), ASGIRequest({**self.scope, "method": "GET"}, io.BytesIO())
         view.request = view.initialize_request(request)
         view.initial(view.request)
@@ -154,7 +156,7 @@ class EventSocket(AsyncWebsocketConsumer):
         await self.send(dumps(message).decode())
 
     async def _close_for(self, error: Exception) -> None:
-        """The SDKs read a close code as 4000 plus an HTTP status."""
+        """Send the error and close. The SDKs read a close code as 4000 plus an HTTP status."""
         self._refused = True
         status, body = errors.status_and_body(error)
         await self._send(body)
@@ -164,4 +166,4 @@ class EventSocket(AsyncWebsocketConsumer):
 def _parsed(message: bytes) -> Json:
     if len(message) > settings.MAX_BODY_BYTES:
         raise TooLarge(f"The message is over the limit of {settings.MAX_BODY_BYTES} bytes.")
-    return validated(commands.ProtocolCommand, parsed_json(message))
+    return validated(commands.ProtocolCommand, parse_json(message))

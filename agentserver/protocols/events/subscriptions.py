@@ -6,7 +6,7 @@ from typing import Any
 from rest_framework import serializers
 
 from agentserver.api.serializers import Items, Options, Text, validated
-from agentserver.protocols.events.wire import Namespace, Numbered, Topic
+from agentserver.protocols.events.wire import Namespace, NumberedEvent, Topic
 
 CHANNELS = (
     *("values", "updates", "messages", "tools", "lifecycle", "input", "checkpoints", "tasks"),
@@ -31,6 +31,8 @@ class EventFilter(Options):
 
 @dataclass
 class Subscription:
+    """A client's filter, and the last seq that has passed it."""
+
     channels: frozenset[str]
     namespaces: list[list[str]]
     depth: int | None
@@ -42,8 +44,8 @@ class Subscription:
         channels = frozenset(given["channels"])
         return cls(channels, given["namespaces"], given.get("depth"), given.get("since", 0))
 
-    def takes(self, event: Numbered) -> bool:
-        """Moves past the event, so it is taken once at most."""
+    def takes(self, event: NumberedEvent) -> bool:
+        """Whether to send this event. It moves past the event, so each is sent once at most."""
         if event.seq <= self.since:
             return False
         self.since = event.seq

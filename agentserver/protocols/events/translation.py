@@ -1,4 +1,4 @@
-"""LangGraph's v3 events, as the protocol's."""
+"""Translating LangGraph's v3 events into the protocol's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,8 @@ from agentserver.protocols.events.wire import Namespace, Topic
 
 
 class Translator:
+    """Logs one run's v3 events as protocol events, and notes where each interrupt arose."""
+
     def __init__(
         self,
         log: Callable[..., None],
@@ -34,6 +36,7 @@ class Translator:
             self._take_other(method, namespace, data)
 
     def flush(self) -> None:
+        """Send the values event that was held back to follow its checkpoint."""
         params, self._held_values = self._held_values, None
         if params is None:
             return
@@ -76,7 +79,7 @@ class Translator:
                 self._send_message_event(namespace, node, str(payload.id), dict(event))
 
     def _send_message_event(self, namespace: Namespace, node: Any, call: str, event: Json) -> None:
-        """Calls may interleave. One SDK tells them apart by `run_id`, the other by `message_id`."""
+        """Send a message event with both ids by which the SDKs tell interleaved calls apart."""
         if event["event"] == "message-start":
             self._message_ids[call] = message_id = (
                 event.get("id") or event.get("message_id") or call

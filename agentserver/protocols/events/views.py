@@ -1,3 +1,5 @@
+"""The event protocol over HTTP: posting commands, and streaming events as SSE."""
+
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -13,7 +15,7 @@ from agentserver.api.views import ApiView, endpoint
 from agentserver.encoding import dumps
 from agentserver.protocols.events import commands, errors, feed
 from agentserver.protocols.events.subscriptions import EventFilter, Subscription
-from agentserver.protocols.events.wire import Numbered
+from agentserver.protocols.events.wire import NumberedEvent
 from runs.views import origin_of
 
 _TAGS = ["event protocol"]
@@ -33,7 +35,7 @@ class Commands(ProtocolView):
         try:
             errors.require_support()
             origin = origin_of(self, thread_id, body["method"], body["params"])
-            return reply(commands.answer(commands.Context(self.caller, thread_id, origin), body))
+            return reply(commands.execute(commands.Context(self.caller, thread_id, origin), body))
         except Exception as error:
             status, refusal = errors.status_and_body(error, body["id"])
             return reply(refusal, status if status >= 429 else 200)
@@ -51,7 +53,7 @@ class Events(ProtocolView):
         errors.require_support()
         wanted = validated(EventFilter, request.data if request.stream else {})
         subscription = Subscription.of({"since": request.headers.get("Last-Event-ID"), **wanted})
-        thread = feed.readable_if_there(self.caller, thread_id)
+        thread = feed.readable_or_none(self.caller, thread_id)
         batches = feed.batches(self.caller, thread_id, thread, subscription.since)
         return LiveResponse(_frames(batches, subscription))
 
@@ -69,7 +71,7 @@ async def _frames(
 
 
 def _frame(item: feed.Item, subscription: Subscription) -> bytes:
-    if not isinstance(item, Numbered):
+    if not isinstance(item, NumberedEvent):
         return _error_frame(item)
     return item.frame() if subscription.takes(item) else b""
 

@@ -17,20 +17,22 @@ _SEQS_PER_EPOCH = 1000
 
 
 def seq_of(event_id: EventId) -> int:
-    """Epochs follow the clock in milliseconds, and no attempt emits 1000 events in each of its own.
+    """The protocol's sequence number for an event of the log.
 
-    So this rises as ids do, with no counter to keep, and stays under 2**53 until the year 2255.
+    Epochs follow the clock in milliseconds, and no attempt emits 1000 events in each of its own. So
+    this rises as ids do, with no counter to keep, and stays under 2**53 until the year 2255.
     """
     return event_id.epoch * _SEQS_PER_EPOCH + event_id.number
 
 
 def params(namespace: Namespace, data: Any, **more: Any) -> bytes:
+    """Encode an event's `params`, stamped with the time."""
     now = time.time_ns() // 1_000_000
     return dumps({"namespace": namespace, "timestamp": now, **more, "data": data})
 
 
 class Topic(NamedTuple):
-    """All that filters need. It is an event's name in the log, so they parse no payload."""
+    """What subscriptions filter on. It is the event's name in the log, so they parse no data."""
 
     channel: str
     namespace: Namespace
@@ -42,18 +44,21 @@ class Topic(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def topic_of(name: bytes) -> Topic | None:
+    """The topic in a logged event's name, or None if it is not a protocol event."""
     if not name.startswith(_PREFIX):
         return None
     channel, namespace, method = loads(name.removeprefix(_PREFIX))
     return Topic(channel, tuple(namespace), method)
 
 
-class Numbered(NamedTuple):
+class NumberedEvent(NamedTuple):
+    """An event as clients get it, with its sequence number."""
+
     seq: int
     topic: Topic
     params: bytes
     run_id: str = ""
-    """Of a root lifecycle event. The JavaScript SDK finds it in the event's id."""
+    """Set on a root lifecycle event, since the JavaScript SDK looks for it in the event's id."""
 
     def json(self) -> bytes:
         event_id = f"synth:{self.run_id}:{self.seq}" if self.run_id else self.seq

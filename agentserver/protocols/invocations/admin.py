@@ -1,3 +1,5 @@
+"""The admin's list of invocations."""
+
 from django.contrib import admin
 
 from agentserver.console.readonly import ReadOnlyAdmin

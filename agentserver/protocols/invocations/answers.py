@@ -10,13 +10,14 @@ _COMMAND_KEYS = {"resume", "update", "goto"}
 
 
 def check(items: list[Any]) -> None:
+    """Raise `ValueError` for the first item that is not a well-formed answer."""
     for index, item in enumerate(items):
         if problem := _problem(item):
             raise ValueError(f"message.{index}: {problem}")
 
 
 def read(output: Any) -> Json:
-    """An output as the fields of a command. Empty if it is no answer."""
+    """Read a `function_call_output` as the fields of a command. It is empty if it is no answer."""
     if isinstance(output, list):
         output = "".join(part.get("text", "") for part in output)
     decoded = output
@@ -30,6 +31,7 @@ def read(output: Any) -> Json:
 
 
 def targets(answer: Json) -> list[Any]:
+    """An answer's `goto`, as a list."""
     goto = answer.get("goto") or []
     return goto if isinstance(goto, list) else [goto]
 

@@ -1,3 +1,5 @@
+"""The Invocations app. It registers its run driver, and stores a result when a run ends."""
+
 from django.apps import AppConfig
 
 from agentserver.background import lifespan
@@ -15,4 +17,4 @@ class InvocationsConfig(AppConfig):
         drivers.registry[driver.NAME] = driver.InvocationDriver
         ended.connect(records.settle)
         deleting.connect(records.delete_with_threads)
-        lifespan.register(hosts.checked)
+        lifespan.register(hosts.check_at_startup)

@@ -10,7 +10,7 @@ from runs.models import Cause
 
 
 class _Signal(asyncio.Event):
-    """Reads as set the instant its source is, so a node that is being cancelled can ask why."""
+    """An event that reads as set as soon as its source is, so a cancelled node can ask why."""
 
     def __init__(self, source: Future[Any], applies: Callable[[], bool]) -> None:
         super().__init__()
@@ -23,6 +23,8 @@ class _Signal(asyncio.Event):
 
 
 class InvocationContext:
+    """A turn's input, how it was entered, and its cancel and shutdown signals."""
+
     retry_attempt = 0
     """A turn that fails is not retried."""
 
@@ -48,7 +50,7 @@ class InvocationContext:
 
     @property
     def pending_input_count(self) -> int:
-        """At most one: each newer turn takes the place of the one that was waiting."""
+        """How many turns wait. It is at most one, since each replaces the one before."""
         return int(self._cause == Cause.STRATEGY)
 
     async def exit_for_recovery(self) -> NoReturn:

@@ -26,14 +26,18 @@ TOKEN = "token"
 
 
 class _NothingToRun(Exception):
+    """The turn has its result without running the graph."""
+
     def __init__(self, snapshot: StateSnapshot, result: Json) -> None:
         self.snapshot, self.result = snapshot, result
 
 
 class InvocationDriver(Driver):
+    """Executes a run as one turn of a session, through the host's hooks."""
+
     def __init__(self, attempt: Attempt) -> None:
         super().__init__(attempt)
-        self.host = hosts.of_graph(self.run.graph_id)
+        self.host = hosts.hooks_for(self.run.graph_id)
         self.context = InvocationContext(attempt)
         self.message = self.context.input["message"]
         self._before: StateSnapshot | None = None
@@ -43,12 +47,12 @@ class InvocationDriver(Driver):
             summary = await super().execute()
         except _NothingToRun as skipped:
             # The run succeeds even if the turn fails, so that a paused thread stays `interrupted`.
-            return results.Answered(**vars(Summary.of(skipped.snapshot)), result=skipped.result)
+            return results.TurnSummary(**vars(Summary.of(skipped.snapshot)), result=skipped.result)
         except RefusedUpdateError as error:
             logger.info("An answer was refused: %s", error)
             failure = results.failed("invalid_hitl_input", "The state does not accept the update.")
-            return results.Answered(**vars(Summary.of(await self._state())), result=failure)
-        return results.Answered(**vars(summary), result=await self._result(summary))
+            return results.TurnSummary(**vars(Summary.of(await self._state())), result=failure)
+        return results.TurnSummary(**vars(summary), result=await self._result(summary))
 
     def config(self) -> Any:
         ours = super().config()
@@ -80,7 +84,7 @@ class InvocationDriver(Driver):
             return given
         # A node that failed on its answer would fail on it again, so text must get past it.
         if interrupts.pending(snapshot) and not self._thread_was(ThreadStatus.ERROR):
-            raise _asking_again(snapshot)
+            raise _repeat_interrupts(snapshot)
         return await self.with_tool_calls_closed(graph, head, given)
 
     def translator(self) -> Translator:
@@ -95,7 +99,7 @@ class InvocationDriver(Driver):
         return self.attempt.claim.thread_status == status
 
     def _text_input(self) -> Any:
-        """With the text of turns that this one superseded before they began, where it can join."""
+        """The graph's input for text, after that of turns superseded before they began."""
         texts = [text for text in self.options.input["waiting"] if not isinstance(text, list)]
         inputs = [self.host.build_input(text) for text in (*texts, self.message)]
         if all(isinstance(each, dict) and type(each.get("messages")) is list for each in inputs):
@@ -114,11 +118,11 @@ class InvocationDriver(Driver):
             failure = results.failed("interrupt_rejected", str(error))
             raise _NothingToRun(snapshot, failure) from None
         if command is None:
-            raise _asking_again(snapshot)
+            raise _repeat_interrupts(snapshot)
         return command
 
     def _answers_again(self, snapshot: StateSnapshot, waiting: Json) -> Command:
-        """The first attempt accepted them. The planner drops those that it went on to store."""
+        """The command for a later attempt. The planner drops answers that are stored already."""
         asked: list[Interrupt] = [each for each in snapshot.interrupts if each.id in waiting]
         return interrupts.command(self.message, asked, strict=False) or Command(resume={})
 
@@ -143,6 +147,6 @@ class InvocationDriver(Driver):
         return await state.fetch(self.run.thread_id, self.run.config, self.run.user, checkpoint)
 
 
-def _asking_again(snapshot: StateSnapshot) -> _NothingToRun:
+def _repeat_interrupts(snapshot: StateSnapshot) -> _NothingToRun:
     items = interrupts.output_items(interrupts.pending(snapshot))
     return _NothingToRun(snapshot, results.completed("", items))

@@ -15,6 +15,8 @@ from starlette.requests import Request
 
 @dataclass(frozen=True)
 class InvocationsOptions:
+    """The optional behaviours of an Invocations host."""
+
     resilient_background: bool = False
     """Accept `background: true`."""
     steerable_conversations: bool = False
@@ -22,7 +24,10 @@ class InvocationsOptions:
 
 
 class Hooks:
-    """The first three hooks run in an API process, and the other three in a worker."""
+    """The methods that a host may override.
+
+    The first three run in an API process, and the other three in a worker.
+    """
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from agentserver.project.env import ConfigError
 from agentserver.protocols.invocations.hooks import Hooks
 
 
-class Section(project.Section):
+class InvocationsSection(project.Section):
     graph: str | None = None
     host: str | None = None
     resilient_background: bool = True
@@ -20,19 +20,19 @@ class Section(project.Section):
 
 
 @cache
-def section() -> Section:
-    return project.current().section("invocations", Section)
+def section() -> InvocationsSection:
+    return project.current().section("invocations", InvocationsSection)
 
 
 def main_graph() -> str | None:
-    """The one that `/invocations` serves."""
+    """The graph that `/invocations` serves: the one named in the config, or the only one."""
     names = list(project.current().graphs)
     return section().graph or (names[0] if len(names) == 1 else None)
 
 
 @cache
-def of_graph(graph_id: str) -> Hooks:
-    """Raises `ValueError` if the graph cannot take a message."""
+def hooks_for(graph_id: str) -> Hooks:
+    """The hooks that serve a graph. It raises `ValueError` if the graph cannot take a message."""
     graph = graphs.load()[graph_id].target  # A factory is given as its function.
     reference = section().host if graph_id == main_graph() else None
     named = usercode.load(reference, "invocations.host") if reference else Hooks
@@ -44,7 +44,7 @@ def of_graph(graph_id: str) -> Hooks:
 
 
 @asynccontextmanager
-async def checked(role: Role) -> AsyncIterator[None]:
+async def check_at_startup(role: Role) -> AsyncIterator[None]:
     await asyncio.to_thread(_check)
     yield
 
@@ -57,6 +57,6 @@ def _check() -> None:
         raise ConfigError(f"{where}.graph: there is no graph {graph_id!r}")
     if graph_id and (section().host or section().graph):
         try:
-            of_graph(graph_id)
+            hooks_for(graph_id)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{where}.{'host' if section().host else 'graph'}: {error}") from None

@@ -20,24 +20,28 @@ class Rejected(Exception):
 
 
 def pending(state: StateSnapshot) -> list[Interrupt]:
-    """A task goes on listing an interrupt that has been answered."""
+    """The interrupts that still wait. LangGraph's tasks also list answered ones."""
     paused = [task for task in state.tasks if task.interrupts]
     unanswered = [task for task in paused if task.result is None] or paused
     return [interrupt for task in unanswered for interrupt in task.interrupts]
 
 
 def output_items(interrupts: Sequence[Interrupt]) -> list[Json]:
+    """Each interrupt as two items: a function call and an approval request."""
     return [item for interrupt in interrupts for item in _items(interrupt)]
 
 
 def command(
     items: list[Json], interrupts: Sequence[Interrupt], *, strict: bool = True
 ) -> Command | None:
-    """None if no item answers any of them. Unless `strict`, a rejection counts as no answer."""
+    """The command that resumes these interrupts, or None if no item answers any.
+
+    Unless `strict`, a rejection counts as no answer.
+    """
     by_id: dict[str, Json] = {}
     for interrupt in interrupts:
         with suppress(*(() if strict else (Rejected,))):
-            if answer := _output(items, interrupt) or _verdict(items, interrupt):
+            if answer := _output(items, interrupt) or _approval(items, interrupt):
                 by_id[interrupt.id] = answer
     return _combined(by_id) if by_id else None
 
@@ -64,7 +68,7 @@ def _output(items: list[Json], interrupt: Interrupt) -> Json | None:
     return next(filter(None, outputs), None)
 
 
-def _verdict(items: list[Json], interrupt: Interrupt) -> Json | None:
+def _approval(items: list[Json], interrupt: Interrupt) -> Json | None:
     digest = _digest(interrupt)
     verdicts = [
         item

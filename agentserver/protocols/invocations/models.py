@@ -1,3 +1,5 @@
+"""The table of invocations."""
+
 from django.db import models
 
 from agentserver.db.fields import JsonTextField

@@ -11,7 +11,7 @@ from rest_framework.request import Request
 from starlette import requests
 
 from agentserver.api.errors import BadRequest, Invalid
-from agentserver.api.parsers import parsed_json
+from agentserver.api.parsers import parse_json
 from agentserver.background import eventloop
 from agentserver.encoding import Json, storable
 from agentserver.graphs import headers
@@ -24,7 +24,9 @@ ID = re.compile(r"[A-Za-z0-9_.:-]{1,256}")
 
 
 @dataclass(frozen=True)
-class Names:
+class RequestIds:
+    """The ids that a request carries, which hooks find on `request.state`."""
+
     session_id: str
     invocation_id: str
     user_id: str
@@ -32,7 +34,7 @@ class Names:
 
 
 class _HookRequest(requests.Request):
-    """A body that has already been read, parsed within the server's limits."""
+    """The Starlette request that hooks get. Its JSON is parsed within the server's limits."""
 
     def __init__(self, request: Any, state: Json) -> None:
         super().__init__({**request.scope, "state": {**request.scope.get("state", {}), **state}})
@@ -41,7 +43,7 @@ class _HookRequest(requests.Request):
     async def json(self) -> Any:
         if not hasattr(self, "_json"):
             try:
-                self._json = parsed_json(self._body)
+                self._json = parse_json(self._body)
             except Invalid as error:
                 raise ValueError(error.detail) from None
         return self._json
@@ -61,12 +63,14 @@ def header(request: Request, name: str) -> str | None:
     return storable(request.headers.get(name, "")) or None
 
 
-def turn(request: Request, names: Names, graph_id: str, assistant_id: str) -> tuple[Turn, bool]:
+def parse_turn(
+    request: Request, names: RequestIds, graph_id: str, assistant_id: str
+) -> tuple[Turn, bool]:
     """The turn that a request asks for, and whether it is to run in the background."""
     thread_id = derived.thread_id(graph_id, names.user_id, names.session_id)
     given = _HookRequest(request, {**vars(names), "thread_id": str(thread_id)})
     try:
-        host = hosts.of_graph(graph_id)
+        host = hosts.hooks_for(graph_id)
         message, stream, background, previous = eventloop.call(_parsed(host, given))
         _check(host, message, stream=stream, background=background)
         config = _storable(host.build_runnable_config(given))
@@ -96,7 +100,7 @@ def _check(host: Hooks, message: Any, *, stream: bool, background: bool) -> None
 
 
 def _storable(config: Any) -> Json:
-    """Our own codec would turn an object into text, which the graph would then be given."""
+    """Check that a hook's config is JSON. Our own codec would turn objects into text."""
     try:
         return orjson.loads(orjson.dumps(config))
     except TypeError as error:

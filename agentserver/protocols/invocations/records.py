@@ -21,7 +21,7 @@ from threads.snapshots import Summary
 
 
 def key(user_id: str, invocation_id: str) -> UUID:
-    """Each user has ids of their own, so nobody can take or probe another's."""
+    """An invocation's primary key. It includes the user, so nobody can probe another's ids."""
     return UUID(bytes=hashlib.sha256(f"{invocation_id}\0{user_id}".encode()).digest()[:16])
 
 
@@ -46,28 +46,31 @@ def cancel(caller: Caller, user_id: str, invocation_id: str) -> Json:
 
 
 def progress(invocation: Invocation) -> Json:
+    """An invocation's envelope with its current status."""
     if invocation.result:
         return envelope(invocation)
     started = Run.objects.filter(run_id__in=[invocation.run_id], attempt__gt=0).exists()
     return envelope(invocation, "in_progress" if started else "queued")
 
 
-def envelope(invocation: Invocation, unless_over: str = "queued") -> Json:
+def envelope(invocation: Invocation, status: str = "queued") -> Json:
+    """An invocation as clients see it. `status` applies only until it has a result."""
     return {
         "id": invocation.invocation_id,
-        "status": unless_over,
+        "status": status,
         "agent_session_id": invocation.session_id,
         **(invocation.result or {}),
     }
 
 
 def result_of(invocation_key: UUID) -> Any:
-    """None while the turn is going. One that went with its thread counts as cancelled."""
+    """An invocation's result, or None until it ends. A deleted one counts as cancelled."""
     found = Invocation.objects.filter(pk=invocation_key).values_list("result", flat=True)
     return next(iter(found), results.CANCELLED)
 
 
 def settle(run: Run, status: str, summary: Summary | None, **_: Any) -> None:
+    """Store an invocation's result, in the transaction that ends its run."""
     if derived.is_derived(run.thread_id):
         result = _result(run, status, summary)
         Invocation.objects.filter(run_id=run.pk).update(result=result, ended_at=Now())
@@ -79,7 +82,7 @@ def delete_with_threads(thread_ids: Sequence[UUID], **_: Any) -> None:
 
 
 def _result(run: Run, status: str, summary: Summary | None) -> Json:
-    if status == RunStatus.SUCCESS and isinstance(summary, results.Answered):
+    if status == RunStatus.SUCCESS and isinstance(summary, results.TurnSummary):
         return summary.result
     if status in (RunStatus.SUCCESS, RunStatus.ERROR, RunStatus.TIMEOUT):
         return results.INTERNAL_ERROR

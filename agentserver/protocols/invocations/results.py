@@ -9,7 +9,7 @@ _HTTP_STATUS = {"invalid_hitl_input": 400, "steering_queue_full": 429, "internal
 
 
 @dataclass(frozen=True)
-class Answered(Summary):
+class TurnSummary(Summary):
     """A final state that carries the turn's result to the transaction that ends the run."""
 
     result: Json

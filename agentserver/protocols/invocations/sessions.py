@@ -22,6 +22,8 @@ _MOST_WAITING = 9
 
 @dataclass(frozen=True)
 class Turn:
+    """One request to a session, as parsed by the host's hooks."""
+
     assistant_id: str
     thread_id: UUID
     input: Json
@@ -33,7 +35,7 @@ class Turn:
 
 @access.retry_if_changed
 def begin(caller: Caller, turn: Turn) -> tuple[Invocation, Run | None]:
-    """There is no run if the turn was refused; the invocation's result then says why."""
+    """Record a turn and admit its run. A refused turn has no run, and its result says why."""
     try:
         return _begin(caller, turn, access.peek(turn.thread_id))
     except IntegrityError:

@@ -1,3 +1,5 @@
+"""The periodic task that deletes old invocations."""
+
 from datetime import timedelta
 
 from django.db.models.functions import Now

@@ -1,3 +1,5 @@
+"""The Invocations routes, for the main graph and for each assistant."""
+
 from django.urls import path
 
 from agentserver.protocols.invocations import views

@@ -1,3 +1,5 @@
+"""API views that start, read and cancel invocations."""
+
 import re
 import secrets
 from dataclasses import replace
@@ -11,7 +13,7 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema, inline_serial
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from agentserver.api.errors import BadRequest, NotFound, explained
+from agentserver.api.errors import BadRequest, NotFound, describe_error
 from agentserver.api.responses import LaterResponse, LiveResponse, reply
 from agentserver.api.serializers import Anything
 from agentserver.api.views import ApiView
@@ -36,7 +38,7 @@ _BODY = inline_serializer(
 )
 _ERROR = inline_serializer("InvocationError", {"error": serializers.CharField()})
 _REPLIES = {200: OpenApiTypes.OBJECT, "4XX": _ERROR}
-_described = partial(extend_schema, tags=["invocations"], request=None, responses=_REPLIES)
+_schema = partial(extend_schema, tags=["invocations"], request=None, responses=_REPLIES)
 
 
 class InvocationsView(ApiView):
@@ -65,7 +67,7 @@ class InvocationsView(ApiView):
 
     @staticmethod
     def error_response(error: Exception, context: Any = None) -> HttpResponse:
-        status, text, headers = explained(error)
+        status, text, headers = describe_error(error)
         problem = results.INTERNAL_ERROR["error"] if status == 500 else text
         return reply({"error": problem}, 400 if status == 422 else status, headers)
 
@@ -74,7 +76,7 @@ class Invoke(InvocationsView):
     def default_ids(self, request: Request, **path: str) -> dict[str, str]:
         return {_SESSION: parsing.session_id(request), _INVOCATION: parsing.invocation_id(request)}
 
-    @_described(
+    @_schema(
         request=_BODY,
         parameters=[
             OpenApiParameter("agent_session_id", description="Absent: a new session."),
@@ -84,25 +86,27 @@ class Invoke(InvocationsView):
     )
     def post(self, request: Request, assistant_id: str | None = None) -> HttpResponse:
         """Take one turn of a session: wait for the reply, stream it, or leave it running."""
-        turn, background = parsing.turn(request, self._names(), *self._target(assistant_id))
+        turn, background = parsing.parse_turn(
+            request, self._request_ids(), *self._target(assistant_id)
+        )
         invocation, run = sessions.begin(self.caller, turn)
         if run is None:
-            return replies.whole(invocation.result or results.INTERNAL_ERROR)
+            return replies.json_response(invocation.result or results.INTERNAL_ERROR)
         if background:
             return reply(records.envelope(invocation), 202)
         if not turn.input["stream"]:
-            wait = partial(replies.once_over, run.thread_id, run.pk, invocation.pk)
+            wait = partial(replies.wait_for_response, run.thread_id, run.pk, invocation.pk)
             return LaterResponse(wait, only_waits=True)
         frames = replies.frames(following.run_from_start(run), invocation.pk)
         response = LiveResponse(frames, headers={"Cache-Control": "no-cache"})
         response.keep_alive = b": keep-alive\n\n"
         return response
 
-    def _names(self) -> parsing.Names:
+    def _request_ids(self) -> parsing.RequestIds:
         if not ID.fullmatch(self.ids[_SESSION]):
             raise BadRequest("agent_session_id: Must be 1 to 256 of A-Z a-z 0-9 - _ . :")
         call_id = parsing.header(self.request, "x-agent-foundry-call-id")
-        return parsing.Names(self.ids[_SESSION], self.ids[_INVOCATION], self.user_id, call_id)
+        return parsing.RequestIds(self.ids[_SESSION], self.ids[_INVOCATION], self.user_id, call_id)
 
     def _target(self, assistant_id: str | None) -> tuple[str, str]:
         if assistant_id:
@@ -116,14 +120,14 @@ class Invoke(InvocationsView):
 
 
 class InvocationDetail(InvocationsView):
-    @_described()
+    @_schema()
     def get(self, request: Request, invocation_id: str, **_: str) -> HttpResponse:
         """An invocation's status, with its response or error once it is over."""
         return reply(records.progress(records.readable(self.caller, self.user_id, invocation_id)))
 
 
 class CancelInvocation(InvocationsView):
-    @_described()
+    @_schema()
     def post(self, request: Request, invocation_id: str, **_: str) -> HttpResponse:
         """Stop an invocation. One that is already over stays as it is."""
         return reply(records.cancel(self.caller, self.user_id, invocation_id))
@@ -132,7 +136,7 @@ class CancelInvocation(InvocationsView):
 class Readiness(ApiView):
     public = True
 
-    @_described(responses=OpenApiTypes.OBJECT)
+    @_schema(responses=OpenApiTypes.OBJECT)
     def get(self, request: Request) -> HttpResponse:
         """Whether this process is serving."""
         return reply({"status": "healthy"})

@@ -19,7 +19,7 @@ _MESSAGE = {"type": "string", "description": "The message to send."}
 
 
 def ids_by_name(caller: Caller) -> dict[str, UUID]:
-    """Oldest first, so that a new assistant never takes a name that is in use."""
+    """Map tool names to the caller's assistants. Of two with one name, the older keeps it."""
     visible = assistants.matching(caller, {}).filter(graph_id__in=list(project.current().graphs))
     named: dict[str, UUID] = {}
     for assistant_id, title in visible.order_by("created_at", "pk").values_list("pk", "name"):
@@ -32,20 +32,24 @@ def ids_by_name(caller: Caller) -> dict[str, UUID]:
 
 @dataclass(frozen=True)
 class Tool:
+    """An assistant with its input schema, as MCP clients list and call it."""
+
     assistant: Assistant
     schema: Json
-    """Of the graph's input."""
+    """The JSON Schema of the graph's input."""
 
     @classmethod
     def of(cls, caller: Caller, assistant: Assistant) -> "Tool":
         return cls(assistant, conversation.input_schema(caller, assistant) or {"type": "object"})
 
     def listed(self, name: str) -> Json:
+        """The tool's entry in `tools/list`."""
         description = conversation.description(self.assistant)
         about = {"name": name, "title": self.assistant.name, "description": description}
         return {**about, "inputSchema": _with_used_definitions(self._arguments(), self.schema)}
 
     def input(self, arguments: Json) -> Any:
+        """The graph's input for a call's arguments."""
         if not self._takes_an_object:
             return arguments.get("input")
         if self._is_chat and isinstance(text := arguments.get("messages"), str):
@@ -53,18 +57,24 @@ class Tool:
         return arguments
 
     def result(self, run: Run | None, user: User | None) -> Json:
+        """The result of `tools/call` for a run that has ended."""
         if run and run.status == RunStatus.INTERRUPTED:
-            return _said("The run was cancelled.", failed=True)
+            return _text_result("The run was cancelled.", failed=True)
         match output := plain(results.output(run, user)):
             case {"__error__": error}:
-                return _said(f"{error['error']}: {error['message']}", failed=True)
+                return _text_result(f"{error['error']}: {error['message']}", failed=True)
             case {"__interrupt__": interrupts}:
                 asked = dumps([each["value"] for each in interrupts]).decode()
-                return _said(f"The agent needs input that a tool call cannot give: {asked}", True)
+                return _text_result(
+                    f"The agent needs input that a tool call cannot give: {asked}", True
+                )
         if self._is_chat and (reply := conversation.last_reply(output)):
-            return _said(reply)
+            return _text_result(reply)
         text = output if isinstance(output, str) else dumps(output).decode()
-        return {**_said(text), **({"structuredContent": output} if type(output) is dict else {})}
+        return {
+            **_text_result(text),
+            **({"structuredContent": output} if type(output) is dict else {}),
+        }
 
     def _arguments(self) -> Json:
         if not self._takes_an_object:
@@ -91,7 +101,7 @@ class Tool:
         return "string" not in (messages.get("type"), messages.get("items", {}).get("type"))
 
 
-def _said(text: str, failed: bool = False) -> Json:
+def _text_result(text: str, failed: bool = False) -> Json:
     return {"content": [{"type": "text", "text": text}], "isError": failed}
 
 
@@ -100,7 +110,7 @@ def _without_definitions(schema: Json) -> Json:
 
 
 def _with_used_definitions(arguments: Json, whole: Json) -> Json:
-    """Those of message classes run to many kilobytes, all of which a model would be sent."""
+    """Add only the `$defs` in use: message classes would send a model many kilobytes."""
     definitions, used, unread = whole.get("$defs", {}), {}, [arguments]
     while unread:
         for name in re.findall(r'"#/\$defs/([^"]+)"', dumps(unread.pop()).decode()):

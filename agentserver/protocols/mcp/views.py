@@ -1,3 +1,5 @@
+"""The MCP endpoint."""
+
 from functools import partial
 from itertools import islice
 
@@ -40,11 +42,11 @@ class Mcp(RpcView):
     @endpoint(request=OpenApiTypes.OBJECT, tags=["mcp"])
     def post(self, request: Request) -> HttpResponse:
         """MCP over Streamable HTTP, with no sessions. Each assistant is a tool."""
-        call = self.envelope()
+        call = self.parse_call()
         if self.call_id is None:
             return no_content(202)
         if call["method"] == "initialize":
-            return self.result(_greeting(call["params"].get("protocolVersion")))
+            return self.result(_initialize_result(call["params"].get("protocolVersion")))
         if request.headers.get("MCP-Protocol-Version", _VERSIONS[0]) not in _VERSIONS:
             known = ", ".join(_VERSIONS)
             raise RpcError(
@@ -81,14 +83,16 @@ class Mcp(RpcView):
             self.caller,
             run,
         )
-        return self.later(self._result(tool, run), on_disconnect=None if origin.key else cancel)
+        return self.result_later(
+            self._result(tool, run), on_disconnect=None if origin.key else cancel
+        )
 
     async def _result(self, tool: Tool, run: Run) -> jsonrpc.Results:
         read = partial(tool.result, user=self.caller.user)
         yield await results.when_over(run.thread_id, run.pk, read)
 
 
-def _greeting(wanted: object) -> Json:
+def _initialize_result(wanted: object) -> Json:
     return {
         "protocolVersion": wanted if wanted in _VERSIONS else _VERSIONS[-1],
         "capabilities": {"tools": {"listChanged": False}},

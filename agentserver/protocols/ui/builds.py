@@ -17,25 +17,28 @@ logger = logging.getLogger(__name__)
 
 
 class Build(BaseModel):
+    """The bundles by key, and the fingerprint of the sources that they were made from."""
+
     fingerprint: str = ""
     bundles: dict[str, Files] = {}
 
 
 @cache
 def current() -> dict[str, Files]:
-    """Called as an API process starts, so that no request waits for a build."""
+    """The bundles to serve. An API process calls this as it starts, so no request waits."""
     sources = Sources.of(project.current())
-    return up_to_date(sources) if sources.entries and not http.config().disable_ui else {}
+    return load_or_build(sources) if sources.entries and not http.config().disable_ui else {}
 
 
-def up_to_date(sources: Sources) -> dict[str, Files]:
+def load_or_build(sources: Sources) -> dict[str, Files]:
+    """The saved bundles, built again first if their sources have changed."""
     saved = _saved(sources)
     if saved.fingerprint == sources.fingerprint():
         return saved.bundles
     try:
         build = make(sources)
     except NoBundler as reason:
-        return _left_over(saved, sources, reason)
+        return _stale_bundles(saved, sources, reason)
     try:
         save(build, sources)
     except OSError as error:
@@ -49,7 +52,7 @@ def make(sources: Sources) -> Build:
 
 
 def save(build: Build, sources: Sources) -> Path:
-    """By renaming, since several processes may start at once."""
+    """Write a build atomically, since several processes may start at once."""
     path = _path(sources)
     if not path.parent.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +73,8 @@ def _path(sources: Sources) -> Path:
     return sources.root / env.text("AGENTSERVER_UI_DIR", ".agentserver-ui") / "ui.build"
 
 
-def _left_over(saved: Build, sources: Sources, reason: NoBundler) -> dict[str, Files]:
+def _stale_bundles(saved: Build, sources: Sources, reason: NoBundler) -> dict[str, Files]:
+    """With no bundler, fall back on the saved bundles, and warn of each."""
     for key in sources.entries:
         outcome = (
             "is served from a build of other sources" if key in saved.bundles else "is not served"

@@ -13,11 +13,11 @@ from agentserver.protocols.ui.sources import Sources
 Files = dict[str, str]
 """The text of each file of a bundle, by name."""
 
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 
 
 class NoBundler(ConfigError):
-    pass
+    """Node.js or the bundler is not installed."""
 
 
 def bundle(sources: Sources) -> dict[str, Files]:
@@ -31,7 +31,7 @@ def bundle(sources: Sources) -> dict[str, Files]:
 
 
 def _program(sources: Sources) -> str:
-    """The nearest `node_modules` that has it, as Node would look, and then PATH."""
+    """Find the bundler in the nearest `node_modules`, as Node would, and then on PATH."""
     if not shutil.which("node"):
         raise NoBundler("Node.js is not on PATH")
     above = [
@@ -46,7 +46,7 @@ def _program(sources: Sources) -> str:
 
 
 def _run(command: list[str], sources: Sources) -> None:
-    told = {
+    variables = {
         "LANGGRAPH_UI": json.dumps(sources.entries),
         "LANGGRAPH_UI_CONFIG": json.dumps({"shared": sources.shared}),
     }
@@ -54,10 +54,10 @@ def _run(command: list[str], sources: Sources) -> None:
         subprocess.run(
             command,
             cwd=sources.root,
-            env=os.environ | told,
+            env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             check=True,
         )
     except subprocess.CalledProcessError as error:

@@ -25,6 +25,8 @@ class UiConfig(Section):
 
 @dataclass(frozen=True)
 class Sources:
+    """The `ui` and `ui_config` sections of the project file."""
+
     root: Path
     entries: dict[str, str]
     """Each key's entry file, from the root."""
@@ -39,7 +41,7 @@ class Sources:
         return cls(project.root, entries, project.section("ui_config", UiConfig).shared)
 
     def fingerprint(self) -> str:
-        """The bundler does not say what it read, so any script or style of the project counts."""
+        """Hash every script and style of the project: the bundler does not say what it read."""
         digest = hashlib.sha256(json.dumps([self.entries, self.shared]).encode())
         for path in sorted(_files(self.root)):
             size = path.stat().st_size
@@ -49,7 +51,7 @@ class Sources:
         return digest.hexdigest()
 
 
-def is_beside_an_entry(project: Project, path: Path) -> bool:
+def affects_bundle(project: Project, path: Path) -> bool:
     """Whether an edit to this file is likely to change a component."""
     given = project.document.get("ui")
     entries = [str(each) for each in given.values()] if isinstance(given, dict) else []
@@ -74,9 +76,8 @@ def _files(root: Path) -> Iterator[Path]:
     for directory, subdirectories, names in os.walk(root):
         subdirectories[:] = [name for name in subdirectories if _is_own(Path(directory, name))]
         for path in (Path(directory, name) for name in names):
-            if (path.suffix in {*_CODE, ".json"} or path.name in _LOCK_FILES) and os.path.isfile(
-                path
-            ):
+            is_source = path.suffix in {*_CODE, ".json"} or path.name in _LOCK_FILES
+            if is_source and os.path.isfile(path):
                 yield path
 
 

@@ -1,4 +1,4 @@
-"""What the JS SDK's `LoadExternalComponent` asks for."""
+"""The routes that serve UI components to the JavaScript SDK's `LoadExternalComponent`."""
 
 import json
 import re
@@ -65,13 +65,16 @@ def _bundle(key: str) -> Files:
 
 
 def _render_call(key: str, name: str) -> str:
-    """The bundler names the global, by UTF-16 unit. The client fills in the placeholder."""
+    """The script that renders a component. The client fills in its placeholder.
+
+    The bundler derives the global's name from the key, by UTF-16 unit.
+    """
     suffix = re.sub(r"[^a-zA-Z0-9]", lambda found: "__" if ord(found[0]) > 0xFFFF else "_", key)
     return f'__LGUI_{suffix}.render({json.dumps(name).translate(_INERT)}, "{{{{shadowRootId}}}}")'
 
 
 def _base_url(request: Request) -> str:
-    """The page's own scheme, which is right behind a TLS proxy. A local server has no TLS."""
+    """The server's URL for a page. Off loopback it has no scheme, to work behind a TLS proxy."""
     host = request.headers.get("Host", "")
     scheme = f"{request.scheme}:" if _LOOPBACK.fullmatch(host) else ""
     return settings.PUBLIC_URL or f"{scheme}//{host}{settings.MOUNT_PREFIX}"

@@ -43,7 +43,7 @@ def app(tmp_path, monkeypatch):
         read=read,
         node=write("bin/node"),
         bundler=write("node_modules/.bin/langgraphjs-ui", BUNDLER),
-        start=lambda **keys: builds.up_to_date(Sources.of(read(**keys))),
+        start=lambda **keys: builds.load_or_build(Sources.of(read(**keys))),
         calls=lambda: (tmp_path / "calls").read_text().splitlines(),
     )
 

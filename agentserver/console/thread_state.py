@@ -1,4 +1,4 @@
-"""A thread's state and graph, as its own user's run would have them. Any of these may fail."""
+"""Reading a thread's state and graph as its own user. Any of these reads may fail."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from threads.models import Thread
 
 
 def user(thread: Thread) -> User | None:
-    """A graph factory may need one."""
+    """The user of the thread's last run, which a graph factory may need."""
     run = followups.last_run(thread)
     return run.user if run else None
 
@@ -27,12 +27,13 @@ def snapshot(thread: Thread, checkpoint_id: str | None = None) -> StateSnapshot:
     return state.read(thread, user(thread), checkpoint)
 
 
-def copy(thread: Thread) -> Any:
-    """The values as the last run left them. This needs no graph."""
+def saved_values(thread: Thread) -> Any:
+    """The values as the last run left them, from the thread's row. This needs no graph."""
     return values.whole(access.find(thread.pk, whole=True, discarded=True))
 
 
 def graph(thread: Thread) -> Json:
+    """The nodes and edges of the graph that last ran on the thread."""
     if not thread.graph_id:
         raise NotFound("The thread has had no run.")
     assistant_id = thread.state_config.get("configurable", {}).get("assistant_id")
@@ -41,6 +42,7 @@ def graph(thread: Thread) -> Json:
 
 
 def unanswered_calls(thread: Thread, checkpoint_id: str) -> list[Any]:
+    """The tool calls that had no result at a checkpoint."""
     if not (found := snapshot(thread, checkpoint_id)).created_at:
         raise NotFound("The checkpoint is no longer stored.")
     messages = found.values.get("messages") if isinstance(found.values, dict) else None
