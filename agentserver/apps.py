@@ -1,3 +1,5 @@
+"""The top-level app, which wires in Celery, the SDK's cache and the event protocol's driver."""
+
 from importlib import import_module
 
 from django.apps import AppConfig

@@ -49,7 +49,7 @@ def _connection_options() -> dict[str, Any]:
 
 class _Loader(AppLoader):
     def read_configuration(self, env: str = "") -> None:
-        """CELERY_CONFIG_MODULE is the app's."""
+        """Read nothing, since CELERY_CONFIG_MODULE belongs to the app's own Celery."""
 
 
 class _OwnCelery(Celery):
@@ -98,5 +98,5 @@ app.set_default()
 
 @signals.setup_logging.connect
 def _keep_djangos_logging(loglevel: int | None, **_: Any) -> None:
-    """Celery's --loglevel applies to its own lines. LOG_LEVEL applies to the rest."""
+    """Keep Django's logging setup. Celery's --loglevel applies only to its own lines."""
     logging.getLogger("celery").setLevel(loglevel or logging.WARNING)

@@ -28,6 +28,7 @@ from agentserver.project.env import ConfigError
 
 
 def _optional(module: str, name: str, default: Any = None) -> Any:
+    """Import a name that only some versions have, or return `default`."""
     try:
         return getattr(import_module(module), name, default)
     except ImportError:
@@ -54,6 +55,8 @@ INTERNAL_CHANNEL_PREFIXES = ("branch:to:", "join:", "__start__", "__pregel_")
 
 @dataclass(frozen=True)
 class Feature:
+    """Something that needs a newer LangGraph, and whether the installed one has it."""
+
     name: str
     since: str
     available: bool
@@ -163,7 +166,7 @@ def serializer(**options: Any) -> JsonPlusSerializer:
 
 
 def _validate_labels(op: Op) -> None:
-    """Older stores let a read name a label that no item can have, and find nothing."""
+    """Check namespace labels where LangGraph is too old to. A read may name an impossible one."""
     labels: Sequence[Any]
     if isinstance(op, GetOp | PutOp):
         labels = op.namespace

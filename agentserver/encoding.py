@@ -27,6 +27,7 @@ _DEEPEST = 200
 
 
 def dumps(value: Any) -> bytes:
+    """Encode any value as JSON. What has no JSON form becomes text or null, never an error."""
     try:
         encoded = orjson.dumps(value, _simplified, _OPTIONS)
     except orjson.JSONEncodeError:
@@ -44,10 +45,12 @@ def plain(value: Any) -> Any:
 
 
 def storable(text: str) -> str:
+    """Replace the characters that PostgreSQL cannot store."""
     return _UNSTORABLE.sub("\ufffd", text)
 
 
-def described(error: BaseException) -> Json:
+def error_json(error: BaseException) -> Json:
+    """An exception's type and message, as clients receive them."""
     return {"error": type(error).__name__, "message": storable(str(error))}
 
 
@@ -59,6 +62,7 @@ def _without_nul(encoded: bytes) -> bytes:
 
 
 def _simplified(value: Any) -> Any:
+    """Convert one value that orjson does not know into something that it may."""
     match value:
         case BaseModel():
             return value.model_dump(warnings=False, serialize_as_any=True)
@@ -86,7 +90,7 @@ def _simplified(value: Any) -> Any:
         case timedelta():
             return value.total_seconds()
         case BaseException():
-            return described(value)
+            return error_json(value)
         case re.Pattern():
             return value.pattern
     if dataclasses.is_dataclass(value):

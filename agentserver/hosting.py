@@ -79,6 +79,8 @@ class InvocationsHostServer(Hooks):
 
 
 class _Views:
+    """An ASGI app that passes requests to the server once the lifespan has started it."""
+
     started: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -14,6 +14,7 @@ _READERS = 16
 
 
 def key(*parts: object) -> str:
+    """A Redis key under the deployment's prefix."""
     return settings.REDIS_KEY_PREFIX + ":".join(map(str, parts))
 
 
@@ -24,7 +25,7 @@ def client() -> redis.Redis:
 
 @cache
 def async_client() -> redis.asyncio.Redis:
-    """For the process's lasting loop. Its few connections serve any number of streams."""
+    """The client for the process's event loop. Its few connections serve any number of streams."""
     pool = redis.asyncio.BlockingConnectionPool.from_url(
         settings.REDIS_URI, max_connections=_READERS, timeout=None, **OPTIONS
     )

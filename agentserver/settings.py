@@ -197,7 +197,7 @@ SPECTACULAR_SETTINGS = {
 
 METRIC_PREFIX = env.text("METRIC_PREFIX", "lg_api_")
 if not (METRIC_PREFIX.isidentifier() and METRIC_PREFIX.isascii()):
-    env.leave_to_the_app("METRIC_PREFIX", "letters, digits and underscores")
+    env.ignore("METRIC_PREFIX", "letters, digits and underscores")
     METRIC_PREFIX = "lg_api_"
 
 LOGGING = {

@@ -34,15 +34,15 @@ _ADVICE = {
 }
 
 
-class _Foreign(Exception):
+class _UnrelatedSettings(Exception):
     """The settings module is not meant for this server."""
 
 
 def set_up(asked_for: str | None = None) -> None:
-    """`asked_for` is the value of --settings, which must be honoured.
+    """Choose the settings module and call `django.setup`.
 
-    The variable may be meant for another program, so it is passed over, with a warning, if it
-    names settings that do not build on ours.
+    `asked_for` is the value of --settings, which must be honoured. DJANGO_SETTINGS_MODULE may be
+    meant for another program, so it is skipped, with a warning, if it does not build on ours.
     """
     nameclashes.import_server_apps()
     project.apply_env()
@@ -55,8 +55,8 @@ def set_up(asked_for: str | None = None) -> None:
     for name in dict.fromkeys(filter(None, named)):
         try:
             if name != OURS:
-                _check(_imported(name))
-        except _Foreign as reason:
+                _check(_import_settings(name))
+        except _UnrelatedSettings as reason:
             if asked_for:
                 raise ConfigError(f"--settings {name}: {reason}. {_HOW}") from None
             # Importing them may have had Django load them.
@@ -76,7 +76,7 @@ def set_up(asked_for: str | None = None) -> None:
         logger.warning("%s", warning)
 
 
-def _imported(name: str) -> ModuleType:
+def _import_settings(name: str) -> ModuleType:
     usercode.make_importable_early()
     try:
         module = importlib.import_module(nameclashes.resolve(name))
@@ -84,10 +84,12 @@ def _imported(name: str) -> ModuleType:
         raise
     except (Exception, SystemExit) as error:
         if _mentions_us(name):
-            raise ConfigError(f"The settings {name}: {usercode.described(error)}") from None
-        raise _Foreign(f"it cannot be imported ({type(error).__name__}: {error})") from None
+            raise ConfigError(f"The settings {name}: {usercode.format_error(error)}") from None
+        raise _UnrelatedSettings(
+            f"it cannot be imported ({type(error).__name__}: {error})"
+        ) from None
     if not hasattr(module, "AGENTSERVER_NEEDS"):
-        raise _Foreign("it does not build on Agent Server's settings")
+        raise _UnrelatedSettings("it does not build on Agent Server's settings")
     return module
 
 
@@ -103,7 +105,7 @@ def _mentions_us(name: str) -> bool:
 
 
 def _check(settings: ModuleType) -> None:
-    """A project may add to what the server needs, and may not take from it."""
+    """Refuse a project's settings if they change or drop something that the server needs."""
     for name, needed in settings.AGENTSERVER_NEEDS.items():
         given = getattr(settings, name, needed)
         if isinstance(needed, dict):
@@ -141,5 +143,5 @@ def _set_up_with_the_projects_apps(name: str) -> None:
                 f"The settings {name}: {error}. Agent Server's own apps and Django's are listed "
                 "already. If the app is yours, give its AppConfig another `label`."
             ) from None
-        raise ConfigError(f"The settings {name}: {usercode.described(error)}") from None
+        raise ConfigError(f"The settings {name}: {usercode.format_error(error)}") from None
     appconnections.look_after()

@@ -1,3 +1,5 @@
+"""The root URLconf: each app's routes, and the admin."""
+
 from django.contrib import admin
 from django.urls import include, path
 

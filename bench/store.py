@@ -102,8 +102,8 @@ def measure(items: int, dims: int, rounds: int) -> float:
     from agentserver.store.embedding import Embedder
     from agentserver.store.postgres import PostgresStore
 
-    index = config.Index(dims=dims, embed="given", fields=["text"])
-    store = PostgresStore(config.Ttl(), Embedder(index, partial(embed, dims)))
+    index = config.IndexSection(dims=dims, embed="given", fields=["text"])
+    store = PostgresStore(config.TtlSection(), Embedder(index, partial(embed, dims)))
     databases = {size: filled(store, size, dims) for size in (items // 10, items)}
     rng, ratios = random.Random(0), []
     print(f"| Read | {items // 10:,} items | {items:,} items | Ratio |\n|---|---|---|---|")

@@ -142,7 +142,7 @@ def commit(request: Authorized) -> Run:
         raise access.ThreadChanged
     queues = run.multitask_strategy == Strategy.ENQUEUE
     if queues and thread.running_run_id and origin.awaited_by == str(thread.running_run_id):
-        raise self_wait.WaitsForItself
+        raise self_wait.SelfWaitError
     run.metadata = {
         **run.config.get("metadata", {}),
         **request.assistant_metadata,

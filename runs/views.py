@@ -97,7 +97,7 @@ class RunView(ApiView):
         run = operations.readable(self.caller, thread_id, run_id, result=True)
         calling = self.request.headers.get(self_wait.HEADER)
         if calling and run.status in blocked and calling == str(run.thread.running_run_id):
-            raise self_wait.WaitsForItself
+            raise self_wait.SelfWaitError
         return run
 
     def _canceller(self, run: Run) -> Any:

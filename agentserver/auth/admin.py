@@ -1,3 +1,5 @@
+"""The admin's pages for API keys and the deployment's secrets."""
+
 from typing import Any
 
 from django.contrib import admin
@@ -30,7 +32,7 @@ class ApiKeyAdmin(admin.ModelAdmin):
             obj.text = obj.issue()
 
     def response_add(self, request: HttpRequest, obj: Any, *_: Any, **__: Any) -> HttpResponse:
-        """A page and not a message, which would carry the key in a cookie."""
+        """Show the new key once, on a page. A message would carry it in a cookie."""
         context = {**self.admin_site.each_context(request), "title": obj.name, "key": obj.text}
         return TemplateResponse(request, "admin/new_api_key.html", context)
 

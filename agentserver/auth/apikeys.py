@@ -12,24 +12,25 @@ from agentserver.api.errors import Unauthorized
 from agentserver.auth.callers import Caller
 from agentserver.auth.models import ApiKey
 
-_LOOK_SECONDS = 2
+_REFRESH_SECONDS = 2
 
 required = False
 """Kept fresh in the background, so that an open server's requests cost no query."""
 
 
 @asynccontextmanager
-async def watching() -> AsyncIterator[None]:
-    await _look()
-    watcher = asyncio.create_task(_keep_looking())
+async def watch_required() -> AsyncIterator[None]:
+    """Keep `required` up to date for as long as the block lasts."""
+    await _refresh()
+    watcher = asyncio.create_task(_keep_refreshing())
     try:
         yield
     finally:
         watcher.cancel()
 
 
-def holder(scope: Scope) -> Caller:
-    """The caller whose key the request carries."""
+def authenticate(scope: Scope) -> Caller:
+    """The caller whose key the request carries. It raises `Unauthorized` if there is none."""
     if not (text := dict(scope["headers"]).get(b"x-api-key")):
         raise Unauthorized("Send an API key in the x-api-key header.")
     active = ApiKey.objects.filter(digest=ApiKey.digest_of(text), revoked_at=None)
@@ -38,13 +39,13 @@ def holder(scope: Scope) -> Caller:
     return Caller(api_key=name)
 
 
-async def _look() -> None:
+async def _refresh() -> None:
     global required
     required = await db.run(ApiKey.objects.exists)
 
 
-async def _keep_looking() -> None:
+async def _keep_refreshing() -> None:
     while True:
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_REFRESH_SECONDS)
         with suppress(Error):
-            await _look()
+            await _refresh()

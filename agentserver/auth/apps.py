@@ -1,3 +1,5 @@
+"""The app that holds API keys and secrets."""
+
 from django.apps import AppConfig
 
 

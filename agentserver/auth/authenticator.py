@@ -44,13 +44,15 @@ _STANDARD_FIELDS = ("identity", "display_name", "is_authenticated", "permissions
 
 
 class Authenticator:
+    """Makes a `Caller` of a request through the app's handler, with the optional cache."""
+
     def __init__(self, rules: Auth, caching: callers.AuthCache | None) -> None:
         self._rules = rules
         self._handler: Any = compat.authenticate_handler(rules)
-        self._wants = _wanted(self._handler)
+        self._arguments = _handler_arguments(self._handler)
         self._cache_keys = caching.cache_keys if caching else []
         self._cache: TTLCache[Any, Caller] | None = None
-        if caching and not self._cache_keys and self._wants & _OPAQUE:
+        if caching and not self._cache_keys and self._arguments & _OPAQUE:
             logger.warning(
                 "auth.cache has no effect without cache_keys, because the handler takes "
                 "request, scope, body or user, and so may depend on any part of a request"
@@ -60,24 +62,26 @@ class Authenticator:
 
     async def caller(self, request: Request) -> Caller:
         if self._cache is None or not any(key := self._cache_key(request)):
-            return Caller(as_user(await self._ask(request)), self._rules)
+            return Caller(as_user(await self._call_handler(request)), self._rules)
         if not (caller := self._cache.get(key)):
-            caller = self._cache[key] = Caller(as_user(await self._ask(request)), self._rules)
+            caller = self._cache[key] = Caller(
+                as_user(await self._call_handler(request)), self._rules
+            )
         return caller
 
     def _cache_key(self, request: Request) -> tuple[Any, ...]:
         """The headers that `cache_keys` names, or else all that the handler is given."""
         if not self._cache_keys:
-            return tuple(repr(_ARGUMENTS[name](request)) for name in sorted(self._wants))
+            return tuple(repr(_ARGUMENTS[name](request)) for name in sorted(self._arguments))
         given = (request.headers.getlist(name) for name in self._cache_keys)
         return tuple(tuple(values) if any(values) else () for values in given)
 
-    async def _ask(self, request: Request) -> Any:
-        arguments = {name: _ARGUMENTS[name](request) for name in self._wants - {"body"}}
-        if "body" in self._wants:
+    async def _call_handler(self, request: Request) -> Any:
+        arguments = {name: _ARGUMENTS[name](request) for name in self._arguments - {"body"}}
+        if "body" in self._arguments:
             arguments["body"] = parse_json(await request.body() or b"{}")
         try:
-            with outside_nodes.store():
+            with outside_nodes.provide_store():
                 if inspect.iscoroutinefunction(self._handler):
                     return await self._handler(**arguments)
                 answer = await asyncio.to_thread(self._handler, **arguments)
@@ -90,11 +94,13 @@ class Authenticator:
 
 @cache
 def current() -> Authenticator | None:
+    """The app's authenticator, or None if it has no `auth.path`."""
     rules = callers.app_rules()
     return Authenticator(rules, callers.config().cache) if rules else None
 
 
 def as_user(answer: Any) -> User:
+    """Make a `User` of what the handler returned, or raise `Unauthorized`."""
     if not answer:
         raise Unauthorized
     fields = _fields(answer)
@@ -112,6 +118,7 @@ def as_user(answer: Any) -> User:
 
 
 def _fields(answer: Any) -> Json:
+    """The fields of a user given as a string, mapping, model, dataclass or other object."""
     if isinstance(answer, str):
         return {"identity": answer}
     if isinstance(answer, Mapping):
@@ -131,7 +138,8 @@ def _fields(answer: Any) -> Json:
     return fields
 
 
-def _wanted(handler: Any) -> set[str]:
+def _handler_arguments(handler: Any) -> set[str]:
+    """The arguments that the handler asks for. One that we cannot give stops start-up."""
     known = {*_ARGUMENTS, "body"}
     parameters = inspect.signature(handler).parameters
     for name, parameter in parameters.items():

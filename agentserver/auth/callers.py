@@ -63,7 +63,7 @@ class User(Mapping[str, Any]):
     """A user as graphs and handlers see one: every field by attribute and by key."""
 
     def __init__(self, fields: Mapping[str, Any], original: Any = None) -> None:
-        """`original` is the app's own object, whose methods its handlers may call."""
+        """Wrap a user's fields. `original` is the app's own object, whose methods still work."""
         self._original = original
         defaults = {"display_name": fields["identity"], "is_authenticated": True, "permissions": []}
         self._fields = {**defaults, **fields}
@@ -117,7 +117,7 @@ class User(Mapping[str, Any]):
 
 @dataclass(frozen=True)
 class Caller:
-    """The party behind an action. Without `rules` it may do anything."""
+    """The party behind an action. `rules` is the app's `Auth`; without it, anything is allowed."""
 
     user: User | None = None
     rules: Auth | None = None
@@ -138,7 +138,10 @@ class Caller:
         return self.api_key and f"key:{self.api_key}"
 
     def authorize(self, resource: str, action: str, value: Json, field: str = "metadata") -> Q:
-        """Run the most specific handler, which may edit `value`. Gives the rows it allows."""
+        """Run the app's most specific handler, and return a filter for the rows it allows.
+
+        The handler may edit `value`. The filter applies to the JSON column `field`.
+        """
         handler = self.rules and compat.resource_handler(self.rules, resource, action)
         if not (handler and self.user):
             return Q()
@@ -149,7 +152,7 @@ class Caller:
             action=action,  # type: ignore[arg-type]
         )
         try:
-            verdict = eventloop.call(_ask(handler, context, value))
+            verdict = eventloop.call(_call_handler(handler, context, value))
         except AssertionError as error:
             raise Forbidden(str(error) or None) from None
         if verdict is False:
@@ -173,11 +176,11 @@ _ALWAYS_GIVEN: dict[tuple[str, str], Json] = {
 """Keys that a handler can read even if the request left them out."""
 
 
-async def _ask(handler: Any, context: Any, value: Json) -> Any:
+async def _call_handler(handler: Any, context: Any, value: Json) -> Any:
     defaults = _ALWAYS_GIVEN.get((context.resource, context.action), {})
     absent = {key: default for key, default in defaults.items() if key not in value}
     value.update(deepcopy(absent))
-    with outside_nodes.store():
+    with outside_nodes.provide_store():
         verdict = await handler(ctx=context, value=value)
     for key, default in absent.items():
         if key in value and value[key] == default:
@@ -186,6 +189,7 @@ async def _ask(handler: Any, context: Any, value: Json) -> Any:
 
 
 def _as_filter(verdict: Any, field: str) -> Q:
+    """Turn the filter that a handler returned into a query condition."""
     if not isinstance(verdict, dict):
         raise TypeError(f"An auth handler must return None, a bool or a dict, not {verdict!r}")
     return Q(*(_condition(field, key, condition) for key, condition in verdict.items()))

@@ -20,13 +20,13 @@ class CallerAuthentication(BaseAuthentication):
     """
 
     def authenticate(self, request: Any) -> tuple[Caller, None]:
-        return request.scope.get("caller") or self._ask(request), None
+        return request.scope.get("caller") or self._authenticate_here(request), None
 
-    def _ask(self, request: Any) -> Caller:
+    def _authenticate_here(self, request: Any) -> Caller:
         if request.parser_context["view"].public:
             return UNRESTRICTED
         if not (handler := authenticator.current()):
-            return apikeys.holder(request.scope) if ApiKey.objects.exists() else UNRESTRICTED
+            return apikeys.authenticate(request.scope) if ApiKey.objects.exists() else UNRESTRICTED
         body = request.body
 
         async def receive() -> Any:

@@ -1,3 +1,5 @@
+"""The tables of API keys and of secrets that all processes share."""
+
 import hashlib
 import secrets
 
@@ -16,6 +18,7 @@ class Secret(models.Model):
 
     @classmethod
     def named(cls, name: str) -> str:
+        """Get the secret of this name, making it on first use."""
         secret, _ = cls.objects.get_or_create(
             name=name, defaults={"value": secrets.token_urlsafe(48)}
         )

@@ -82,7 +82,7 @@ class Child:
         return self.wait()
 
     def _clean_up(self) -> None:
-        """Ends what the child left in its process group, and dismisses the guard."""
+        """Kill what the child left in its process group, and then the guard."""
         if self._guard.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)

@@ -15,6 +15,8 @@ USABLE_IN_AN_ADDRESS = re.compile(r"[A-Za-z0-9_./-]{1,75}")
 
 
 class DataDir:
+    """A context manager that creates the data directory and locks it."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).resolve()
         self.held_by_children: list[int] = []
@@ -34,7 +36,7 @@ class DataDir:
 
     @property
     def short_path(self) -> Path:
-        """A way to the directory that fits in a socket's address."""
+        """A path to the directory that fits in a socket's address."""
         if USABLE_IN_AN_ADDRESS.fullmatch(str(self.path)):
             return self.path
         digest = hashlib.sha256(bytes(self.path)).hexdigest()[:16]

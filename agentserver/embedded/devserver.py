@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentserver.embedded.errors import EmbeddedError
 from agentserver.embedded.services import EmbeddedServices
-from agentserver.embedded.supervisor import Command, Reviver, say, stop_together
+from agentserver.embedded.supervisor import Command, Restarter, say, stop_together
 from agentserver.embedded.watcher import Watcher
 from agentserver.project import addresses, devservices, http
 from agentserver.project.addresses import Address
@@ -24,6 +24,8 @@ SECONDS_TO_EXIT = 10
 
 @dataclass(frozen=True)
 class DevOptions:
+    """The flags of `agentserver dev`, and the environment that it was started in."""
+
     config: Path
     data_dir: Path
     host: str
@@ -40,16 +42,18 @@ class DevOptions:
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
 
-class _Edited(Exception):
+class _Reload(Exception):
     """The project changed, so whatever is starting or running is out of date."""
 
 
 class DevServer:
+    """Starts the services and the server's processes, and restarts them on each edit."""
+
     def __init__(self, options: DevOptions) -> None:
         self._options = options
         self._commands: list[Command] = []
         self._watcher: Watcher | None = None
-        self._reviver = Reviver()
+        self._restarter = Restarter()
         self._service_exits = ExitStack()
         self._given: tuple[Address, Address] | None = None
         self._migrated = False
@@ -69,8 +73,8 @@ class DevServer:
             self._start_or_explain()
             while True:
                 self._tick()
-                self._reviver.check(self._commands)
-        except _Edited as edit:
+                self._restarter.check(self._commands)
+        except _Reload as edit:
             say(f"{edit} changed; reloading")
         finally:
             self._stop_commands()
@@ -112,18 +116,18 @@ class DevServer:
     def _start_services(self) -> None:
         """Embeds whichever service is not given, which an edit to the env file can change."""
         variables = self._variables()
-        postgres = addresses.POSTGRES.find(variables, forgiving=True)
-        redis = addresses.REDIS.find(variables, forgiving=True)
+        postgres = addresses.POSTGRES.find(variables, lenient=True)
+        redis = addresses.REDIS.find(variables, lenient=True)
         if (postgres, redis) == self._given:
             return
         self._service_exits.close()
         self._given, self._migrated = None, False
-        for reason in (*postgres.passed_over, *redis.passed_over):
+        for reason in (*postgres.skipped, *redis.skipped):
             say(f"{reason}, so it is left to the app")
         data_dir = self._options.data_dir
         self._services = EmbeddedServices(data_dir, postgres=not postgres.uri, valkey=not redis.uri)
         self._service_exits.enter_context(self._services)
-        self._service_exits.enter_context(devservices.published(data_dir, self._embedded()))
+        self._service_exits.enter_context(devservices.publish(data_dir, self._embedded()))
         self._given = postgres, redis
 
     def _migrate(self) -> None:
@@ -167,7 +171,7 @@ class DevServer:
         return command
 
     def _environ(self) -> dict[str, str]:
-        """Each process applies the project's `env` itself; here is only what must win over it."""
+        """The environment of a child process. Each applies the project's `env` under it."""
         grace = self._variables().get(GRACE_PERIOD, "").strip()
         return {
             "AGENTSERVER_SELF_URL": self._project.env.get("AGENTSERVER_SELF_URL", self._url()),
@@ -184,18 +188,19 @@ class DevServer:
         return {**self._project.env, **self._options.environ}
 
     def _embedded(self) -> dict[str, str]:
-        return addresses.for_embedded(self._services.environ, self._variables())
+        return addresses.embedded_variables(self._services.environ, self._variables())
 
     def _url(self) -> str:
         written = self._variables().get("MOUNT_PREFIX", "")
         return self._options.origin + http.mount_prefix_of(self._project, written.strip())
 
     def _tick(self) -> None:
+        """Wait briefly, raise `_Reload` after an edit, and restart a service that has died."""
         time.sleep(TICK_SECONDS)
         if self._watcher and self._watcher.changed:
-            raise _Edited(self._watcher.changed)
+            raise _Reload(self._watcher.changed)
         if self._given:
-            self._reviver.check(self._services.by_variable.values())
+            self._restarter.check(self._services.by_variable.values())
 
     def _stop_commands(self) -> None:
         commands, self._commands = self._commands, []

@@ -1,3 +1,5 @@
+"""Running an embedded PostgreSQL."""
+
 import os
 import pwd
 import shutil
@@ -56,7 +58,7 @@ class Postgres(Service):
         options = [f"--{name}={value}" for name, value in settings.items()]
         return self._run("postgres", options, self.directory, log)
 
-    def _answers(self) -> bool:
+    def _is_ready(self) -> bool:
         # The lock file's first line is the server's pid and its eighth is its status.
         try:
             lines = (self.directory / "postmaster.pid").read_text().splitlines()
@@ -101,7 +103,10 @@ class Postgres(Service):
 
 
 def _hand_to_unprivileged_user(directory: Path) -> dict[str, Any]:
-    """PostgreSQL refuses to run as root. Returns the options that start it as someone else."""
+    """Give the directory to `nobody`, and return the options to run as that user.
+
+    PostgreSQL refuses to run as root.
+    """
     user = pwd.getpwnam("nobody")
     if directory.stat().st_uid != user.pw_uid:
         for path in [*directory.rglob("*"), directory]:

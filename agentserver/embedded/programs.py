@@ -14,6 +14,7 @@ PACKAGES = [f"postgresql {POSTGRES_MAJOR}.*", "pgvector", "valkey-server"]
 
 
 def cache_dir() -> Path:
+    """Where fetched programs are kept."""
     if chosen := os.environ.get("AGENTSERVER_CACHE_DIR"):
         return Path(chosen).resolve()
     if os.geteuid() == 0:
@@ -23,6 +24,7 @@ def cache_dir() -> Path:
 
 
 def program(name: str) -> Path:
+    """The path of a PostgreSQL or Valkey program, which is fetched if need be."""
     return fetched(f"services-pg{POSTGRES_MAJOR}", PACKAGES) / "bin" / name
 
 

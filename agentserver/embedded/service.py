@@ -34,14 +34,14 @@ class Service(ABC):
     def _spawn(self, log: IO[bytes]) -> Child: ...
 
     @abstractmethod
-    def _answers(self) -> bool: ...
+    def _is_ready(self) -> bool: ...
 
     @property
     def running(self) -> bool:
         return self.child is not None and self.child.poll() is None
 
     def start(self) -> None:
-        """Returns once the server answers."""
+        """Start the server, and return once it answers."""
         if self.running:
             return
         self.data_dir.private(self.name)
@@ -50,7 +50,7 @@ class Service(ABC):
             if log.tell() > MAX_LOG_BYTES:
                 log.truncate(0)
             self.child = self._spawn(log)
-        self._wait_until_it_answers()
+        self._wait_until_ready()
 
     def stop(self) -> None:
         if self.child:
@@ -60,9 +60,9 @@ class Service(ABC):
         self.stop()
         self.start()
 
-    def _wait_until_it_answers(self) -> None:
+    def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
-        while not self._answers():
+        while not self._is_ready():
             if not self.running or time.monotonic() > deadline:
                 self.stop()
                 raise self._failure()

@@ -1,3 +1,5 @@
+"""Starting and stopping PostgreSQL and Valkey together."""
+
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self

@@ -46,7 +46,7 @@ class Command:
         self.child = Child(
             [sys.executable, "-P", "-u", "-m", "agentserver", self.name, *self._arguments],
             hold=self._hold,
-            env=_able_to_import_us(self._environ),
+            env=_with_server_on_path(self._environ),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
@@ -67,7 +67,7 @@ class Command:
 
 
 def stop_together(commands: Sequence[Command], timeout: float) -> None:
-    """An interruption, such as a second Ctrl-C, ends the wait as the timeout does."""
+    """Stop the commands, and kill those that outlast the timeout or a second Ctrl-C."""
     deadline = time.monotonic() + timeout
     try:
         for command in commands:
@@ -89,8 +89,8 @@ class Restartable(Protocol):
     def start(self) -> None: ...
 
 
-class Reviver:
-    """Starts again whatever has died, waiting longer each time it dies soon after."""
+class Restarter:
+    """Restarts processes that have died, with a longer delay for one that keeps dying."""
 
     def __init__(self) -> None:
         self._due: dict[str, float] = {}
@@ -122,8 +122,8 @@ class Reviver:
             say(str(error))
 
 
-def _able_to_import_us(environ: Mapping[str, str]) -> dict[str, str]:
-    """A checkout that was never installed is on this process's path, but not on a child's."""
+def _with_server_on_path(environ: Mapping[str, str]) -> dict[str, str]:
+    """Add this checkout to PYTHONPATH if it is not installed, so that a child can import it."""
     home = Path(__file__).resolve().parents[2]
     if home in [Path(directory).resolve() for directory in site.getsitepackages()]:
         return dict(environ)

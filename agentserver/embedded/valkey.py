@@ -1,3 +1,5 @@
+"""Running an embedded Valkey."""
+
 import socket
 from pathlib import Path
 from typing import IO
@@ -41,7 +43,7 @@ class Valkey(Service):
             stderr=log,
         )
 
-    def _answers(self) -> bool:
+    def _is_ready(self) -> bool:
         try:
             with socket.socket(socket.AF_UNIX) as connection:
                 connection.settimeout(5)

@@ -1,0 +1,1 @@
+"""The server's management commands, and what they share."""

@@ -1,4 +1,4 @@
-"""What `agentserver check-backend` tries."""
+"""The checks of a custom checkpointer and store that `agentserver check-backend` runs."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
@@ -23,8 +23,8 @@ class Outcome(NamedTuple):
     failures: Sequence[str] = ()
 
 
-class _Tidy(ExternalSaver):
-    """Notes the threads that the suite makes."""
+class _RecordingSaver(ExternalSaver):
+    """Notes the threads that the conformance suite makes, so that they can be deleted."""
 
     def __init__(self, saver: BaseCheckpointSaver) -> None:
         super().__init__(saver, asyncio.get_running_loop())
@@ -39,27 +39,30 @@ class _Tidy(ExternalSaver):
         await super().acopy_thread(source_thread_id, target_thread_id)
 
 
-async def outcomes() -> list[Outcome]:
+async def run_checks() -> list[Outcome]:
     if not find_spec("langgraph.checkpoint.conformance"):
         raise ConfigError("check-backend needs Agent Server's extra `check`")
-    async with checkpoint_backend.held("scheduler"), store_backend.held("scheduler"):
+    async with checkpoint_backend.held("scheduler"), store_backend.store_lifespan("scheduler"):
         return [*await _checkpointer(backends.checkpointer()), await _store(backends.store())]
 
 
 async def _checkpointer(saver: BaseCheckpointSaver) -> list[Outcome]:
     from langgraph.checkpoint.conformance import checkpointer_test, validate
 
-    tidy, inner = _Tidy(saver), saver.inner if isinstance(saver, ExternalSaver) else saver
+    recording, inner = (
+        _RecordingSaver(saver),
+        saver.inner if isinstance(saver, ExternalSaver) else saver,
+    )
     lacking = {method[1:] for method, _ in CAPABILITIES.values() if not implements(inner, method)}
 
     @checkpointer_test(type(inner).__name__, skip_capabilities=lacking)
     async def registered() -> AsyncGenerator[BaseCheckpointSaver, None]:
-        yield tidy
+        yield recording
 
     try:
         results = (await validate(registered)).results
     finally:
-        for thread_id in tidy.threads:
+        for thread_id in recording.threads:
             await saver.adelete_thread(thread_id)
     return [
         Outcome(f"checkpointer {name}", _verdict(result), result.failures)

@@ -1,3 +1,5 @@
+"""The base of commands that work on a project."""
+
 from django.core.management.base import BaseCommand, CommandParser
 
 

@@ -15,6 +15,8 @@ from agentserver.project import addresses
 
 
 class Runner(DiscoverRunner):
+    """Django's test runner, with the default assistants in the test database."""
+
     def setup_databases(self, **kwargs: Any) -> Any:
         made = super().setup_databases(**kwargs)
         if made:  # A server does this as it starts.
@@ -33,7 +35,7 @@ def temporary_services() -> Iterator[None]:
     Django makes a database of its own for tests, but they would share a real Redis with workers.
     """
     project.apply_env()
-    postgres = not addresses.POSTGRES.find(os.environ, forgiving=True).uri
+    postgres = not addresses.POSTGRES.find(os.environ, lenient=True).uri
     with TemporaryDirectory() as directory:
         os.chmod(directory, 0o711)  # Under root, PostgreSQL runs as another user.
         with EmbeddedServices(f"{directory}/data", postgres=postgres, durable=False) as services:

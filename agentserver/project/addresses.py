@@ -34,15 +34,17 @@ _FOR_THE_APPS_CLIENT |= {"max_connections", "timeout", "retry_on_error", "legacy
 
 
 class Address(NamedTuple):
+    """A server's URI, and the variable that gave it."""
+
     variable: str
     uri: str
     """Empty if no variable names a server."""
-    passed_over: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
     """Why each variable that was left to the app is not used."""
 
 
 @dataclass(frozen=True)
-class Kind:
+class ServiceKind:
     """PostgreSQL or Redis, and the variables that can name one."""
 
     name: str
@@ -56,13 +58,13 @@ class Kind:
     def ours(self) -> str:
         return f"AGENTSERVER_{self.plain}"
 
-    def find(self, environ: Mapping[str, str], *, forgiving: bool = False) -> Address:
+    def find(self, environ: Mapping[str, str], *, lenient: bool = False) -> Address:
         """The first variable that names such a server.
 
-        One that names something else, such as SQLite, is the app's. If `forgiving`, so is one
+        One that names something else, such as SQLite, is the app's. If `lenient`, so is one
         that has the right scheme and cannot be read.
         """
-        passed_over: list[str] = []
+        skipped: list[str] = []
         for variable in (self.ours, *self.others):
             uri = environ.get(variable, "").strip()
             if variable == self.ours and uri == EMBEDDED:
@@ -74,20 +76,20 @@ class Kind:
             else:
                 try:
                     self.check(uri)
-                    return Address(variable, uri, tuple(passed_over))
+                    return Address(variable, uri, tuple(skipped))
                 except ValueError as error:
                     problem = f"{variable} cannot be used: {error}"
             if variable == self.ours:
                 raise ConfigError(problem)
-            if right_scheme and not forgiving:
+            if right_scheme and not lenient:
                 raise ConfigError(f"{problem}. If it is the app's own, set {self.ours}.")
-            passed_over.append(problem)
-        return Address(self.plain, "", tuple(passed_over))
+            skipped.append(problem)
+        return Address(self.plain, "", tuple(skipped))
 
     def missing(self, address: Address) -> str:
         """What to tell an operator when there is no address."""
-        if address.passed_over:
-            return f"{'; '.join(address.passed_over)}. Set {self.ours}, or use `agentserver dev`."
+        if address.skipped:
+            return f"{'; '.join(address.skipped)}. Set {self.ours}, or use `agentserver dev`."
         return f"{self.plain} is not set. Set it or {self.ours}, or use `agentserver dev`."
 
 
@@ -147,19 +149,19 @@ def redis_uri(uri: str) -> str:
     return cleaned
 
 
-POSTGRES = Kind(
+POSTGRES = ServiceKind(
     "PostgreSQL",
     "DATABASE_URI",
     ("POSTGRES_URI_CUSTOM", "DATABASE_URI", "POSTGRES_URI"),
     r"postgres(ql)?(\+\w+)?://",  # SQLAlchemy puts a driver's name after the plus.
     django_database,
 )
-REDIS = Kind(
+REDIS = ServiceKind(
     "Redis", "REDIS_URI", ("REDIS_URI_CUSTOM", "REDIS_URI"), r"(rediss?|unix)://", redis_uri
 )
 
 
-def for_embedded(uris: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+def embedded_variables(uris: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that point the server at embedded services, and leave the app's own alone."""
     ours = {kind.ours: uris[kind.plain] for kind in (POSTGRES, REDIS) if kind.plain in uris}
     return ours | {name: uri for name, uri in uris.items() if name not in environ}

@@ -81,6 +81,8 @@ _Text = Annotated[str, AfterValidator(_without_nul)]
 
 
 class GraphEntry(BaseModel):
+    """One entry of the config's `graphs`."""
+
     path: _Text
     description: _Text | None = None
 
@@ -93,6 +95,8 @@ class _Outline(Section):
 
 @dataclass(frozen=True)
 class Project:
+    """A project as read from its `langgraph.json` and its env file."""
+
     path: Path
     document: dict[str, Any]
     graphs: dict[str, GraphEntry]
@@ -116,7 +120,7 @@ class Project:
         try:
             section = shape.model_validate(found)
         except ValidationError as error:
-            raise _explained(self.path, error, key) from None
+            raise _config_error(self.path, error, key) from None
         self._warn_of_extras(key, section)
         return section
 
@@ -129,18 +133,19 @@ class Project:
 
 
 def read_project(path: Path) -> Project:
+    """Read and check a `langgraph.json`, or raise `ConfigError`."""
     path = path.resolve()
     try:
-        document = json.loads(path.read_bytes(), object_pairs_hook=_unambiguous)
+        document = json.loads(path.read_bytes(), object_pairs_hook=_without_duplicate_keys)
         if not isinstance(document, dict):
             raise ValueError("the top level must be an object")
         outline = _Outline.model_validate(document)
     except ValidationError as error:
-        raise _explained(path, error) from None
+        raise _config_error(path, error) from None
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Name the file with --config.") from None
     except json.JSONDecodeError as error:
-        raise ConfigError(f"{path} is not valid JSON: {error}{_likely_slip(error)}") from None
+        raise ConfigError(f"{path} is not valid JSON: {error}{_syntax_hint(error)}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid JSON: {error}") from None
     names_a_file = outline.env and isinstance(outline.env, str)
@@ -158,7 +163,7 @@ def read_project(path: Path) -> Project:
 
 
 def local_path(root: Path, written: str) -> Path:
-    """A path as a config gives it, which may have been typed on Windows."""
+    """Resolve a path from the config, which may have been typed on Windows."""
     return (root / written.strip().replace("\\", "/")).resolve()
 
 
@@ -176,7 +181,7 @@ def current() -> Project:
 
 
 def apply_env() -> None:
-    """The real environment wins, so that a deployment can override a checked-in file."""
+    """Add the project's `env` to the environment. Variables that are already set win."""
     for name, value in current().env.items():
         try:
             os.environ.setdefault(name, value)
@@ -195,7 +200,7 @@ def _dependency_dirs(path: Path, dependencies: list[str]) -> list[Path]:
     return directories
 
 
-def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) is not value and found[key] != value:
@@ -203,7 +208,7 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _likely_slip(error: json.JSONDecodeError) -> str:
+def _syntax_hint(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not before and not rest:
         return ". The file is empty."
@@ -238,7 +243,7 @@ def _read_env_file(path: Path) -> tuple[dict[str, str], list[str]]:
     return {name: value for name, value in values.items() if value is not None}, warnings
 
 
-def _explained(path: Path, error: ValidationError, *prefix: str) -> ConfigError:
+def _config_error(path: Path, error: ValidationError, *prefix: str) -> ConfigError:
     problems = (
         f"{'.'.join(map(str, (*prefix, *problem['loc'])))}: {_reason(problem)}"
         for problem in error.errors()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
-from agentserver.project.addresses import Address, Kind
+from agentserver.project.addresses import Address, ServiceKind
 from agentserver.project.config import config_path
 
 FILE_NAME = "services.env"
@@ -18,7 +18,8 @@ def default_data_dir() -> Path:
 
 
 @contextmanager
-def published(data_dir: Path, uris: Mapping[str, str]) -> Iterator[None]:
+def publish(data_dir: Path, uris: Mapping[str, str]) -> Iterator[None]:
+    """Write the services' URIs to a file in the data directory, until the block ends."""
     file = data_dir / FILE_NAME
     file.write_text("".join(f"{name}={uri}\n" for name, uri in uris.items()))
     try:
@@ -27,8 +28,8 @@ def published(data_dir: Path, uris: Mapping[str, str]) -> Iterator[None]:
         file.unlink(missing_ok=True)
 
 
-def address(kind: Kind) -> Address:
+def address(kind: ServiceKind) -> Address:
     """The server that the environment names, or else the one that `dev` has embedded."""
     embedded = dotenv_values(default_data_dir() / FILE_NAME).get(kind.ours)
-    given = kind.find(os.environ, forgiving=bool(embedded))
+    given = kind.find(os.environ, lenient=bool(embedded))
     return Address(kind.ours, embedded) if embedded and not given.uri else given

@@ -28,12 +28,12 @@ def shared_flag(name: str, default: bool = False) -> bool:
     try:
         return flag(name, default)
     except ConfigError:
-        leave_to_the_app(name, "true or false")
+        ignore(name, "true or false")
         return default
 
 
-def leave_to_the_app(name: str, expected: str) -> None:
-    """Go on without a plainly named variable whose value means nothing to the server."""
+def ignore(name: str, expected: str) -> None:
+    """Note, for a warning at start-up, a variable whose value must be meant for the app."""
     ignored[name] = f"{name} is left to the app and has no effect here: expected {expected}"
 
 
@@ -46,6 +46,7 @@ def seconds(name: str, default: float, *, least: float = 0.001, most: float = 1e
 
 
 def items(name: str, default: str = "") -> list[str]:
+    """A comma-separated list."""
     return [part.strip() for part in text(name, default).split(",") if part.strip()]
 
 

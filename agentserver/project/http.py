@@ -16,11 +16,13 @@ _PREFIX = re.compile(r"(/(?!\.\.?(/|$))[\w.~-]+)*", re.ASCII)
 
 
 class HeaderRules(project.StrictSection):
+    """Which request headers pass, by patterns to include and exclude."""
+
     includes: list[str] | None = Field(None, validation_alias=AliasChoices("includes", "include"))
     excludes: list[str] | None = Field(None, validation_alias=AliasChoices("excludes", "exclude"))
 
     def allows(self, name: str) -> bool:
-        """Case is ignored, `*` is the only wildcard, and excludes beat includes."""
+        """Whether a header passes. Case is ignored, `*` is a wildcard, and excludes win."""
         name = name.lower()
         if name in _CREDENTIALS and name not in map(str.lower, self.includes or ()):
             return False
@@ -85,15 +87,19 @@ def config() -> Http:
 
 
 def mount_prefix() -> str:
-    """Empty, or `/a/b`. Settings read it, before logging can warn of the section's other keys."""
+    """The path under which the server is mounted: empty, or like `/a/b`.
+
+    It reads only its own key, since settings need it before logging can warn of the others.
+    """
     return mount_prefix_of(project.current(), env.text("MOUNT_PREFIX"))
 
 
 def mount_prefix_of(of: project.Project, from_environment: str) -> str:
+    """A project's mount prefix. A valid MOUNT_PREFIX wins over the config."""
     if from_environment:
         if _PREFIX.fullmatch(prefix := _as_prefix(from_environment)):
             return prefix
-        env.leave_to_the_app("MOUNT_PREFIX", "a path like /api")
+        env.ignore("MOUNT_PREFIX", "a path like /api")
     written = of.section("http", _Mount).mount_prefix or ""
     if not _PREFIX.fullmatch(prefix := _as_prefix(written)):
         raise ConfigError(f"{of.path}: http.mount_prefix: {written!r} is not a path like /api")

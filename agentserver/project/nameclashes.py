@@ -146,7 +146,7 @@ def _clashing_names(root: Path) -> Iterable[str]:
 
 @cache
 def _is_project_file(file: str | None) -> bool:
-    """The server, and a whole virtual environment, may lie inside the project's directory."""
+    """Whether a file is the project's, and not the server's or a library's inside its folder."""
     if not file:
         return False
     path = Path(file).resolve()

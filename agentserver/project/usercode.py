@@ -29,24 +29,24 @@ def load(reference: str, purpose: str) -> Any:
     try:
         module = _import(location)
     except (Exception, SystemExit) as error:
-        raise ConfigError(f"{where}: {described(error)}") from None
+        raise ConfigError(f"{where}: {format_error(error)}") from None
     if not hasattr(module, attribute):
         raise ConfigError(f"{where}: {location} defines no {attribute!r}")
     return getattr(module, attribute)
 
 
-async def opened(named: Any, kind: type, stack: AsyncExitStack) -> Any:
-    """A `kind`, given as itself, as a context manager, or as a function that returns either."""
+async def open_instance(named: Any, kind: type, stack: AsyncExitStack) -> Any:
+    """Get a `kind` that is given as itself, a context manager, or a function that makes one."""
     ready_made = (kind, AbstractAsyncContextManager, AbstractContextManager)
     found = named() if callable(named) and not isinstance(named, ready_made) else named
-    found = await entered(found, stack)
+    found = await enter_result(found, stack)
     if not isinstance(found, kind):
         raise TypeError(f"expected a {kind.__name__}, not {type(found).__name__}")
     return found
 
 
-async def entered(made: Any, stack: AsyncExitStack) -> Any:
-    """What a user's function returned: awaited if need be, and entered if a context manager."""
+async def enter_result(made: Any, stack: AsyncExitStack) -> Any:
+    """Await what a user's function returned if need be, and enter it if a context manager."""
     if isawaitable(made):
         made = await made
     if isinstance(made, AbstractAsyncContextManager):
@@ -55,9 +55,9 @@ async def entered(made: Any, stack: AsyncExitStack) -> Any:
 
 
 def make_importable_early() -> None:
-    """For a project's Django settings and apps, which load before the server's libraries.
+    """Put the project on the import path, for its Django settings and apps.
 
-    The project comes last on the path for now, so that its `celery.py` is not taken for Celery.
+    It comes last on the path for now, so that its `celery.py` is not taken for Celery.
     """
     sys.path += [str(root) for root in _import_roots() if str(root) not in sys.path]
 
@@ -123,7 +123,8 @@ def _import_detached(path: Path) -> ModuleType:
     return importlib.import_module(f"{package}.{path.stem}")
 
 
-def described(error: BaseException) -> str:
+def format_error(error: BaseException) -> str:
+    """An error from the user's code with its traceback, less the import machinery's frames."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

@@ -1,4 +1,4 @@
-"""What LangGraph's `get_config()` and `get_store()` find when no node is running."""
+"""Making LangGraph's `get_config()` and `get_store()` work in app code that is not a node."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -18,7 +18,8 @@ def runtime(configurable: Json, context: Any = None) -> Runtime[Any]:
 
 
 @contextmanager
-def config(given: Any) -> Iterator[None]:
+def provide_config(given: Any) -> Iterator[None]:
+    """Make `get_config()` return `given` inside the block."""
     outer = var_child_runnable_config.set(given)
     try:
         yield
@@ -26,6 +27,6 @@ def config(given: Any) -> Iterator[None]:
         var_child_runnable_config.reset(outer)
 
 
-def store() -> AbstractContextManager[None]:
-    """For the app's code that belongs to no graph: its routes, lifespan and auth handlers."""
-    return config({"configurable": {compat.RUNTIME: Runtime(store=backends.store())}})
+def provide_store() -> AbstractContextManager[None]:
+    """Make `get_store()` work inside the block, for routes, lifespans and auth handlers."""
+    return provide_config({"configurable": {compat.RUNTIME: Runtime(store=backends.store())}})

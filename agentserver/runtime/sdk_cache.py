@@ -50,7 +50,7 @@ async def cache_get(key: str) -> Any:
 
 
 async def cache_set(key: str, value: Any, ttl: timedelta | None = None) -> None:
-    """A negative `ttl`, such as the time left to an expired token, removes the entry."""
+    """Cache a JSON value. A negative `ttl`, as for an expired token, removes the entry."""
     lifetime = _duration("ttl", ttl or MAX_CACHE_TTL)
     await _in_thread(_write, _redis_key("value", key), orjson.dumps(value), lifetime)
 
@@ -88,6 +88,8 @@ async def swr(
 
 @dataclass
 class SWRResult(Generic[T]):
+    """What `swr` returns: the value, and how fresh it was."""
+
     value: T
     status: Status
     _source: "_Source" = field(repr=False, compare=False)
@@ -155,7 +157,7 @@ def _duration(name: str, given: timedelta) -> timedelta:
 
 
 def _redis_key(kind: str, key: object) -> str:
-    """A digest, since a key is often a token. Sessions and throttles have other prefixes."""
+    """The Redis key of an entry. It holds a digest, since the app's key is often a token."""
     digest = encryption.digest(str(key).encode(errors="surrogatepass"))
     return str(cache.make_key(f"app:{kind}:{digest}"))
 
@@ -177,7 +179,7 @@ def _read(key: str) -> _Entry | None:
 
 
 def _write(key: str, value: bytes, lifetime: timedelta, replaces: bytes | None = None) -> None:
-    """`replaces` is the version that must be there, or empty if there must be no entry."""
+    """Write an entry, if the stored version is `replaces` (empty for no entry, None for any)."""
     milliseconds = math.ceil(lifetime / timedelta(milliseconds=1))
     condition = [] if replaces is None else [replaces]
     arguments = [encryption.seal(value), uuid4().hex, milliseconds, *condition]

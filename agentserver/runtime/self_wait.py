@@ -19,7 +19,9 @@ HEADER = "x-agentserver-calling-run"
 _current: ContextVar[tuple[UUID, UUID]] = ContextVar("calling_run")
 
 
-class WaitsForItself(Conflict):
+class SelfWaitError(Conflict):
+    """A run asked to wait for another run on its own thread."""
+
     def __init__(self) -> None:
         super().__init__(
             "A run cannot wait for a run on its own thread: the thread executes one run at a time, "
@@ -30,6 +32,7 @@ class WaitsForItself(Conflict):
 
 @contextmanager
 def executing(run_id: UUID, thread_id: UUID) -> Iterator[None]:
+    """Mark the code inside the block as part of this run."""
     outer = _current.set((run_id, thread_id))
     try:
         yield
@@ -38,6 +41,7 @@ def executing(run_id: UUID, thread_id: UUID) -> Iterator[None]:
 
 
 def add_header(request: httpx.Request) -> None:
+    """Name the current run on an SDK request that concerns the runs of its own thread."""
     run_id, thread_id = _current.get((None, None))
     if run_id and f"/threads/{thread_id}/runs" in request.url.path.lower():
         request.headers[HEADER] = str(run_id)

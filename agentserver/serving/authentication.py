@@ -44,7 +44,7 @@ def guarding(
         def authenticate() -> Awaitable[Caller]:
             if handler:
                 return handler.caller(_request(scope, body, custom))
-            return db.run(apikeys.holder, scope)
+            return db.run(apikeys.authenticate, scope)
 
         if scope["type"] == "websocket":
             scope["authenticate"] = authenticate  # For each later command.

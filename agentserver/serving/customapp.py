@@ -54,7 +54,7 @@ def around(app: Starlette, built_in: ASGIApp) -> ASGIApp:
 
     async def with_state(scope: Scope, receive: Receive, send: Send) -> None:
         scope["state"] = {**_state, **scope.get("state", {})}
-        with outside_nodes.store():
+        with outside_nodes.provide_store():
             await inner(scope, receive, send)
 
     app.user_middleware.append(Middleware(switch))
@@ -71,17 +71,19 @@ async def lifespan(app: Starlette) -> AsyncIterator[None]:
     acting = acting_for.set(None)  # Tasks that the lifespan starts inherit it.
     try:
         context: Any = app.router.lifespan_context(app)
-        with outside_nodes.store():
+        with outside_nodes.provide_store():
             _state.update(await stack.enter_async_context(context) or {})
     except (Exception, SystemExit) as error:
-        raise ConfigError(f"http.app: its lifespan failed: {usercode.described(error)}") from None
+        raise ConfigError(
+            f"http.app: its lifespan failed: {usercode.format_error(error)}"
+        ) from None
     finally:
         acting_for.reset(acting)
     try:
         yield
     finally:
         try:
-            with outside_nodes.store():
+            with outside_nodes.provide_store():
                 await stack.aclose()
         except Exception:
             logger.exception("http.app: its lifespan failed while shutting down")
@@ -101,7 +103,9 @@ def _middleware_stack(app: Starlette) -> ASGIApp:
     except ConfigError:
         raise
     except Exception as error:
-        raise ConfigError(f"http.app: its middleware failed: {usercode.described(error)}") from None
+        raise ConfigError(
+            f"http.app: its middleware failed: {usercode.format_error(error)}"
+        ) from None
 
 
 def _paths(among: list[Any], prefix: str = "") -> list[tuple[str, str]]:

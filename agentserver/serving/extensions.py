@@ -33,7 +33,7 @@ def load(role: Role) -> None:
 async def running(role: Role) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         if role == "api" and not callers.app_rules():
-            await stack.enter_async_context(apikeys.watching())
+            await stack.enter_async_context(apikeys.watch_required())
         if role != "scheduler" and (app := customapp.load()):
             await stack.enter_async_context(customapp.lifespan(app))
         yield

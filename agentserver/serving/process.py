@@ -132,7 +132,7 @@ def _check_configuration() -> None:
     ):
         if not address.uri:
             raise ConfigError(kind.missing(address))
-        for reason in address.passed_over:
+        for reason in address.skipped:
             logger.warning("%s, so %s is used", reason, address.variable)
 
 

@@ -109,11 +109,11 @@ def _prepare(stack: ExitStack) -> None:
     )
     if services.by_variable:
         stack.enter_context(services)
-        os.environ.update(addresses.for_embedded(services.environ, os.environ))
+        os.environ.update(addresses.embedded_variables(services.environ, os.environ))
     nameclashes.allow_in([Path(sys.path[0]).resolve()])  # The script's directory.
     startup.set_up()
     for address in (postgres, redis):
-        if address.passed_over and not address.uri:
-            logger.warning("%s, so an embedded one is used", "; ".join(address.passed_over))
+        if address.skipped and not address.uri:
+            logger.warning("%s, so an embedded one is used", "; ".join(address.skipped))
     call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
     connections.close_all()

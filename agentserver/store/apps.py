@@ -1,3 +1,5 @@
+"""The store app. It installs the built-in store, which `store.path` may replace."""
+
 from django.apps import AppConfig
 
 from agentserver.background import lifespan
@@ -11,4 +13,4 @@ class StoreConfig(AppConfig):
         from agentserver.store import backend
 
         backends.installed.store = backend.built_in()
-        lifespan.register(backend.held)
+        lifespan.register(backend.store_lifespan)

@@ -27,7 +27,7 @@ def built_in() -> PostgresStore:
 
 
 def for_requests() -> BaseStore:
-    """The installed store, but quick to report an outage."""
+    """The installed store for a request, which reports an outage at once, with no retries."""
     store = backends.store()
     if not isinstance(store, PostgresStore):
         return store
@@ -37,11 +37,12 @@ def for_requests() -> BaseStore:
 
 
 @asynccontextmanager
-async def held(role: Role) -> AsyncIterator[None]:
+async def store_lifespan(role: Role) -> AsyncIterator[None]:
+    """Open the app's own store, or prepare the built-in one's index, while a process serves."""
     async with AsyncExitStack() as stack:
         if path := config.current().path:
             _warn_of_unused_keys()
-            backends.installed.store = await _opened(path, stack)
+            backends.installed.store = await _open_custom(path, stack)
         elif role != "scheduler":
             await _check_index(backends.store())
         yield
@@ -58,10 +59,10 @@ def _warn_of_unused_keys() -> None:
         logger.warning("store.%s has no effect: the store of store.path does that itself", key)
 
 
-async def _opened(path: str, stack: AsyncExitStack) -> BaseStore:
+async def _open_custom(path: str, stack: AsyncExitStack) -> BaseStore:
     store = usercode.load(path, "store.path")
     try:
-        store = await usercode.opened(store, BaseStore, stack)
+        store = await usercode.open_instance(store, BaseStore, stack)
         await store.asearch(("agentserver", "probe"), limit=1)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""The app's embedding model, run where no caller of the store can be blocking it."""
+"""Embedding the store's documents and queries with the app's model, on a loop of its own."""
 
 import asyncio
 from array import array
@@ -30,18 +30,21 @@ class Embedded(NamedTuple):
     queries: dict[str, Vector]
 
     def of(self, texts: Mapping[UUID, list[str]]) -> dict[UUID, list[Vector]]:
+        """Each item's vectors, given each item's texts."""
         return {pk: [self.documents[text] for text in own] for pk, own in texts.items()}
 
 
 class Embedder:
-    def __init__(self, index: config.Index, model: Any = None) -> None:
+    """Calls the model of `store.index.embed`, and checks the vectors that it gives."""
+
+    def __init__(self, index: config.IndexSection, model: Any = None) -> None:
         self.dims = index.dims
         self._index = index
         self._given = model
 
     @cached_property
     def model(self) -> Embeddings:
-        source = self._given or _named(self._index.embed)
+        source = self._given or _load_model(self._index.embed)
         try:
             if not (isinstance(source, str | Embeddings) or callable(source)):
                 raise TypeError(f"expected a function or Embeddings, not {type(source).__name__}")
@@ -50,13 +53,14 @@ class Embedder:
             raise ConfigError(f"{project.current().path}: store.index.embed: {error}") from None
 
     def texts(self, value: Any, fields: Sequence[str] | None) -> list[str]:
-        """What is embedded of a value, taken from it as it is stored."""
+        """The texts to embed for a value, taken from it as it is stored."""
         paths = (self._index.fields or ["$"]) if fields is None else fields
         stored = plain(value)
         found = (text for path in paths for text in get_text_at_path(stored, path))
         return [text for text in dict.fromkeys(found) if text]
 
     def start(self, documents: Sequence[str], queries: Sequence[str] = ()) -> Future[Embedded]:
+        """Begin embedding, and return a future for sync or async code to wait on."""
         work = self._embed(list(dict.fromkeys(documents)), list(dict.fromkeys(queries)))
         return asyncio.run_coroutine_threadsafe(work, _loop())
 
@@ -85,8 +89,11 @@ class Embedder:
         return vector
 
 
-def _named(reference: str) -> Any:
-    """A provider's name has neither a period nor a slash; a file or a package's module has."""
+def _load_model(reference: str) -> Any:
+    """Import the model that a reference names, or pass a provider's name on.
+
+    A provider's name has neither a period nor a slash; a file or a package's module has.
+    """
     location, colon, _ = reference.partition(":")
     if colon and not location.isidentifier():
         return usercode.load(reference, "store.index.embed")

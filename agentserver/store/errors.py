@@ -1,3 +1,6 @@
+"""The store's exceptions."""
+
+
 class InvalidOperation(ValueError):
     """A filter, a TTL or a page that the store cannot honour."""
 

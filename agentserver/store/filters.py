@@ -19,6 +19,7 @@ Path = tuple[str, ...]
 
 
 def matching(wanted: Mapping[str, Any] | None) -> Q:
+    """The condition on an item's value that a search's `filter` stands for."""
     conditions = list(islice(_of_fields((), plain(wanted or {})), MOST_CONDITIONS + 1))
     if len(conditions) > MOST_CONDITIONS:
         raise InvalidOperation(f"filter: more than {MOST_CONDITIONS} conditions")
@@ -33,13 +34,13 @@ def _of_fields(parent: Path, fields: Json) -> Iterator[Q]:
         elif any(key.startswith("$") for key in wanted):
             yield from (_operator(path, *pair) for pair in wanted.items())
         else:
-            if not _demands_a_value(wanted):
+            if not _implies_object(wanted):
                 yield _contains(path, {})
             yield from _of_fields(path, wanted)
 
 
-def _demands_a_value(fields: Json) -> bool:
-    """If so, the parent is known to be an object, and asking again would mislead the planner."""
+def _implies_object(fields: Json) -> bool:
+    """Whether these conditions prove their parent an object. Testing twice misleads the planner."""
     return any(not isinstance(wanted, dict | None) for wanted in fields.values())
 
 
@@ -68,7 +69,7 @@ def _equal(path: Path, wanted: Any) -> Q:
 def _contains(path: Path, wanted: Any) -> Q:
     for name in reversed(path):
         wanted = {name: wanted}
-    return _sql("value @> %s::jsonb", _text(wanted))
+    return Q(value__contains=wanted)
 
 
 def _json_path(path: Path) -> str:

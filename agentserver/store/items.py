@@ -43,6 +43,7 @@ def newest(op: SearchOp) -> list[StoreItem]:
 
 
 def refresh(rows: Iterable[StoreItem]) -> None:
+    """Restart the TTL of the items that have one."""
     if ids := [row.pk for row in rows if row.ttl is not None]:
         # Whoever holds an item's lock is renewing or removing it already.
         free = StoreItem.objects.filter(pk__in=ids).select_for_update(skip_locked=True, no_key=True)
@@ -52,6 +53,7 @@ def refresh(rows: Iterable[StoreItem]) -> None:
 
 
 def write(puts: Mapping[UUID, PutOp]) -> None:
+    """Apply a batch of puts and deletes, keyed by item id."""
     # In a batch, what is to be deleted is written first too: one order of locks, so no deadlock.
     if written := sorted(pk for pk, op in puts.items() if op.value is not None or len(puts) > 1):
         live = StoreItem.objects.live().filter(pk__in=written)
@@ -67,6 +69,7 @@ def write(puts: Mapping[UUID, PutOp]) -> None:
 
 
 def embedded_fields(op: PutOp) -> list[str] | None:
+    """The fields that a put chose to embed, or None for the configured ones."""
     return [] if op.index is False else op.index
 
 

@@ -1,3 +1,5 @@
+"""The table of store items."""
+
 import hashlib
 from collections.abc import Sequence
 from uuid import UUID
@@ -16,12 +18,12 @@ _INDEXED_CHARACTERS = 500
 
 
 def item_id(namespace: Sequence[str], key: str) -> UUID:
-    """A digest, because a namespace and a key may be longer than any index row."""
+    """An item's primary key: a digest, since its namespace and key may not fit an index row."""
     return UUID(bytes=hashlib.sha256(dumps([*namespace, key])).digest()[:16])
 
 
 def path_of(namespace: Sequence[str]) -> str:
-    """No label holds a period, so a prefix of this text is a prefix of whole labels."""
+    """A namespace as indexed text. No label has a period, so a prefix is of whole labels."""
     return storable("".join(f"{label}." for label in namespace))[:_INDEXED_CHARACTERS]
 
 
@@ -33,6 +35,7 @@ class StoreItems(models.QuerySet["StoreItem"]):
         return self.filter(expires_at__lte=Now())
 
     def under(self, prefix: Sequence[str]) -> "StoreItems":
+        """The items whose namespace begins with these labels."""
         path = path_of(prefix)
         items = self.filter(path__startswith=path) if prefix else self
         if len(path) < _INDEXED_CHARACTERS:
@@ -41,6 +44,8 @@ class StoreItems(models.QuerySet["StoreItem"]):
 
 
 class StoreItem(models.Model):
+    """A JSON document under a namespace and a key."""
+
     id = models.UUIDField(primary_key=True, editable=False)
     namespace = ArrayField(models.TextField(db_collation="C"))
     path = models.TextField(db_collation="C", help_text="The start of the namespace, as indexed.")

@@ -33,7 +33,7 @@ class PostgresStore(BaseStore):
     supports_ttl = True
 
     def __init__(
-        self, ttl: config.Ttl, embedder: Embedder | None = None, *, retries: bool = True
+        self, ttl: config.TtlSection, embedder: Embedder | None = None, *, retries: bool = True
     ) -> None:
         self.ttl_config = {"default_ttl": ttl.default_ttl, "refresh_on_read": ttl.refresh_on_read}
         self.embedder = embedder
@@ -57,7 +57,7 @@ class PostgresStore(BaseStore):
 
 
 class _Batch:
-    """As in LangGraph's own stores: reads come first, and the last put of an item wins."""
+    """One batch of operations. As in LangGraph, reads come first and an item's last put wins."""
 
     def __init__(self, ops: Iterable[Op], embedder: Embedder | None) -> None:
         self.ops = [_checked(op) for op in ops]

@@ -1,3 +1,5 @@
+"""Request and response bodies of the store routes."""
+
 from typing import Any
 
 from django.conf import settings
@@ -12,6 +14,8 @@ MOST_FIELDS = 100
 
 
 class Labels(Items):
+    """A namespace, read as a tuple of labels."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(child=Text(), max_length=MOST_LABELS, **options)
 
@@ -23,6 +27,8 @@ class Labels(Items):
     {"oneOf": [{"type": "boolean"}, {"type": "array", "items": {"type": "string"}}]}
 )
 class FieldsToEmbed(Anything):
+    """A put's `index`: false, or the paths to embed. True means the configured ones."""
+
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, bool):
             return None if data else False

@@ -1,3 +1,5 @@
+"""The periodic task that removes expired store items."""
+
 import logging
 
 from agentserver.background import periodic

@@ -1,3 +1,5 @@
+"""The store routes."""
+
 from django.urls import path
 
 from agentserver.store import views

@@ -56,7 +56,7 @@ SELECT set_config('hnsw.iterative_scan', 'relaxed_order', true),
 
 
 def prepare(dims: int, *, replace: bool = False) -> None:
-    """Make the table if it is missing. One of another width is refused, or else replaced."""
+    """Create the vector table if it is missing. One of another width is refused or replaced."""
     with transaction.atomic():
         _query("SELECT pg_advisory_xact_lock(hashtext('store_vector'))")
         _require_pgvector()

@@ -1,3 +1,5 @@
+"""API views that get, put, delete and search store items."""
+
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -25,15 +27,15 @@ class BadGateway(APIException):
 
 class StoreView(ApiView):
     def allowed(self, action: str, **asked: Any) -> Json:
-        """The arguments as the app's handler left them. Items have no metadata to filter on."""
+        """Ask the app's handler, and return the arguments as it left them. Filters don't apply."""
         self.caller.authorize("store", action, asked)
         return {**asked, "namespace": tuple(asked["namespace"] or ())}
 
 
-def _answered(
+def _respond_later(
     operation: Callable[[BaseStore], Awaitable[T]], respond: Callable[[T], HttpResponse]
 ) -> LaterResponse:
-    """An embedding or a custom store may take seconds, for which no database thread is held."""
+    """Do a store operation after the view returns, so that a slow embedding holds no thread."""
 
     async def answer() -> HttpResponse:
         try:
@@ -53,7 +55,7 @@ class Items(StoreView):
         """Get an item, or null if there is none."""
         namespace = tuple(query["namespace"].split(".")) if query["namespace"] else ()
         asked = self.allowed("get", namespace=namespace, key=query["key"])
-        return _answered(
+        return _respond_later(
             lambda store: store.aget(
                 asked["namespace"], asked["key"], refresh_ttl=query["refresh_ttl"]
             ),
@@ -65,13 +67,13 @@ class Items(StoreView):
         """Store an item, replacing any under the same namespace and key."""
         asked = self.allowed("put", **body)
         options = {name: asked[name] for name in body}
-        return _answered(lambda store: store.aput(**options), lambda _: no_content())
+        return _respond_later(lambda store: store.aput(**options), lambda _: no_content())
 
     @endpoint(body=serializers.StoreDelete, returns=None)
     def delete(self, request: Request, body: Json) -> HttpResponse:
         """Delete an item if it exists."""
         asked = self.allowed("delete", **body)
-        return _answered(
+        return _respond_later(
             lambda store: store.adelete(asked["namespace"], asked["key"]), lambda _: no_content()
         )
 
@@ -83,7 +85,7 @@ class Search(StoreView):
         options = {name: body[name] for name in ("filter", "query", "limit", "offset")}
         asked = self.allowed("search", namespace=body["namespace_prefix"], **options)
         options = {name: asked[name] for name in options} | {"refresh_ttl": body["refresh_ttl"]}
-        return _answered(
+        return _respond_later(
             lambda store: store.asearch(asked["namespace"], **options),
             lambda found: reply({"items": [item.dict() for item in found]}),
         )
@@ -99,7 +101,7 @@ class Namespaces(StoreView):
             # A handler that confines callers to their identity would give this one everybody's.
             raise Forbidden("The identity '*' cannot list namespaces by that label, a wildcard.")
         options = {name: asked[name] for name in options}
-        return _answered(
+        return _respond_later(
             lambda store: store.alist_namespaces(prefix=asked["namespace"], **options),
             lambda found: reply({"namespaces": found}),
         )

@@ -19,13 +19,13 @@ _OTHER_LEVELS = {"TRACE": logging.DEBUG, "VERBOSE": logging.DEBUG}
 
 
 def level() -> int:
-    """LOG_LEVEL, which is often written for the app's own logging library."""
+    """The level that LOG_LEVEL names, which is often written for the app's own logging library."""
     name = env.text("LOG_LEVEL", "INFO").upper()
     if name.isdecimal():
         return int(name)
     levels = logging.getLevelNamesMapping() | _OTHER_LEVELS
     if name not in levels:
-        env.leave_to_the_app("LOG_LEVEL", "DEBUG, INFO, WARNING, ERROR or a number")
+        env.ignore("LOG_LEVEL", "DEBUG, INFO, WARNING, ERROR or a number")
     return levels.get(name, logging.INFO)
 
 

@@ -38,6 +38,8 @@ class _Metric:
 
 
 class Counter(_Metric):
+    """A count of events, by label values."""
+
     def add(self, *labels: str) -> None:
         with _lock:
             _unsent[self.name, labels, ""] += 1
@@ -45,6 +47,8 @@ class Counter(_Metric):
 
 
 class Histogram(_Metric):
+    """Durations in buckets of milliseconds, by label values."""
+
     bounds = _MILLISECONDS
     buckets = (*map(str, map(float, _MILLISECONDS)), "+Inf")
 
@@ -83,7 +87,7 @@ pool_errors = _counter("pg_pool_requests_errors", "Database jobs that lost their
 
 
 def send() -> None:
-    """While Redis is away, increments wait here."""
+    """Add this process's increments to the totals in Redis, or keep them if it is down."""
     with _lock:
         increments = dict(_unsent)
         _unsent.clear()
@@ -99,7 +103,7 @@ def send() -> None:
 
 
 def totals() -> dict[str, dict[Labels, dict[str, float]]]:
-    """By name, then labels, then bucket."""
+    """The totals of all processes, by name, then labels, then bucket."""
     found: dict[str, dict[Labels, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     stored: Any = redis.client().hgetall(redis.key("metrics"))
     for series, amount in stored.items():

@@ -8,7 +8,7 @@ tracer: Any = None
 
 
 def span(name: str, kind: str, parent: Mapping[str, str]) -> AbstractContextManager[Any]:
-    """`parent` holds W3C trace headers. Gives None while tracing is off."""
+    """Open a span under the W3C trace headers `parent`. It yields None while tracing is off."""
     if tracer is None:
         return nullcontext()
     from opentelemetry import propagate, trace
@@ -17,7 +17,7 @@ def span(name: str, kind: str, parent: Mapping[str, str]) -> AbstractContextMana
 
 
 def carrier() -> dict[str, str]:
-    """What lets another process continue the current trace."""
+    """The W3C headers that let another process continue the current trace."""
     headers: dict[str, str] = {}
     if tracer is not None:
         from opentelemetry import propagate
@@ -27,6 +27,7 @@ def carrier() -> dict[str, str]:
 
 
 def describe(current: Any, name: str, attributes: Mapping[str, Any], *, failed: bool) -> None:
+    """Set a span's name, attributes and status, if there is a span."""
     if current is not None:
         from opentelemetry.trace import StatusCode
 

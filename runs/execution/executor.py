@@ -10,7 +10,7 @@ from django.conf import settings
 
 from agentserver import compat, db
 from agentserver.db import DATABASE_FAULTS
-from agentserver.encoding import described
+from agentserver.encoding import error_json
 from agentserver.runtime import self_wait
 from runs import last_state, lifecycle, telemetry
 from runs.audit import Reason
@@ -53,7 +53,7 @@ def _finish(run: Run, outcome: Outcome) -> bool:
         raise
     except Exception as error:  # Another attempt would only come to the same end.
         logger.exception("The outcome of run %s cannot be stored", run.pk)
-        failure = replace(outcome, status=RunStatus.ERROR, error=described(error), summary=None)
+        failure = replace(outcome, status=RunStatus.ERROR, error=error_json(error), summary=None)
         return db.retry_during_outage(lifecycle.finish, run, failure)
 
 
@@ -95,5 +95,5 @@ async def _run_graph(attempt: Attempt) -> Outcome | None:
     except BaseException as error:  # A node's sys.exit() or stray CancelledError too.
         if not attempt.stopped.done():
             logger.warning("Run %s failed", attempt.run.pk, exc_info=error)
-        return Outcome(RunStatus.ERROR, by_the_worker, described(error))
+        return Outcome(RunStatus.ERROR, by_the_worker, error_json(error))
     return Outcome(RunStatus.SUCCESS, by_the_worker, summary=summary)

@@ -22,7 +22,7 @@ LEAVES = [None, True, 2, 2.5, -3, "2", "", "%", "it's", [], [2], [2, "2"], [[2]]
 
 @pytest.fixture
 def store():
-    return PostgresStore(config.Ttl())
+    return PostgresStore(config.TtlSection())
 
 
 def document(rng, depth=2):
@@ -181,7 +181,7 @@ def test_unstorable_text_is_replaced(store, root):
 
 
 def test_the_default_ttl_applies_unless_the_put_gives_its_own(root):
-    store = PostgresStore(config.Ttl(default_ttl=10))
+    store = PostgresStore(config.TtlSection(default_ttl=10))
     store.put((root, "default"), "default", {})
     store.put((root,), "longer", {}, ttl=30)
     store.put((root,), "never", {}, ttl=None)
@@ -194,7 +194,7 @@ def test_the_default_ttl_applies_unless_the_put_gives_its_own(root):
 @pytest.mark.parametrize("configured", [True, False])
 @pytest.mark.parametrize("asked", [None, True, False])
 def test_reads_restart_the_ttl_as_asked_or_else_as_configured(root, configured, asked):
-    store = PostgresStore(config.Ttl(default_ttl=10, refresh_on_read=configured))
+    store = PostgresStore(config.TtlSection(default_ttl=10, refresh_on_read=configured))
     for key in ("got", "searched", "unread"):
         store.put((root,), key, {"name": key})
     age(root, 6)

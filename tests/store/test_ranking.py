@@ -33,8 +33,8 @@ async def scatter_later(texts):
 
 def indexed(embed, dims=DIMS):
     vectors.prepare(dims, replace=True)
-    index = config.Index(dims=dims, embed="given", fields=["text", "parts[*]"])
-    return PostgresStore(config.Ttl(), Embedder(index, embed))
+    index = config.IndexSection(dims=dims, embed="given", fields=["text", "parts[*]"])
+    return PostgresStore(config.TtlSection(), Embedder(index, embed))
 
 
 def ranking(store, root, **options):

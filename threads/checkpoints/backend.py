@@ -80,7 +80,7 @@ async def _open_mongo(stack: AsyncExitStack) -> BaseCheckpointSaver:
 
 async def _open_custom(stack: AsyncExitStack) -> BaseCheckpointSaver:
     named = usercode.load(config.section().path or "", "checkpointer.path")
-    saver = await usercode.opened(named, BaseCheckpointSaver, stack)
+    saver = await usercode.open_instance(named, BaseCheckpointSaver, stack)
     encrypts = saver.serde if isinstance(saver.serde, EncryptedSerializer) else None
     if encryption.enabled() and not encrypts:
         raise ConfigError(

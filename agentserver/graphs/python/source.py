@@ -47,9 +47,11 @@ class PythonSource:
         if "runtime" in self._parameters.values():
             given["runtime"] = compat.server_runtime(access, user, backends.store(), context)
         arguments = {name: given[kind] for name, kind in self._parameters.items()}
-        with outside_nodes.config(given["config"]):
+        with outside_nodes.provide_config(given["config"]):
             # A plain function may block. For the async kinds this call only makes an object.
-            made = await usercode.entered(await asyncio.to_thread(self.target, **arguments), stack)
+            made = await usercode.enter_result(
+                await asyncio.to_thread(self.target, **arguments), stack
+            )
         _keep_edits(config, given["config"])
         try:
             return _compiled(made)

@@ -1,3 +1,5 @@
+"""`agentserver api`: serve the API and the admin."""
+
 from typing import Any
 
 from django.core.management.base import CommandParser

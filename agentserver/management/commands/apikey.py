@@ -1,3 +1,5 @@
+"""`agentserver apikey`: create, list and revoke the built-in API keys."""
+
 from typing import Any
 
 from django.core.exceptions import ValidationError

@@ -1,3 +1,5 @@
+"""`agentserver buildui`: bundle the project's UI components ahead of time."""
+
 from typing import Any
 
 from django.core.management.base import CommandError

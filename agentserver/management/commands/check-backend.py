@@ -1,3 +1,5 @@
+"""`agentserver check-backend`: test the configured checkpointer and store."""
+
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
@@ -11,7 +13,7 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def handle(self, **_: Any) -> None:
-        outcomes = eventloop.spawn(backend_checks.outcomes()).result()
+        outcomes = eventloop.spawn(backend_checks.run_checks()).result()
         for outcome in outcomes:
             self.stdout.write(f"{outcome.name}: {outcome.verdict}")
             for failure in outcome.failures:

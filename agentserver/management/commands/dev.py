@@ -1,3 +1,5 @@
+"""`agentserver dev`: run a whole deployment on this machine, and reload on edits."""
+
 import signal
 import sys
 from argparse import ArgumentParser

@@ -1,3 +1,5 @@
+"""`agentserver migrate`: Django's command, made safe to run from several processes at once."""
+
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -15,17 +17,17 @@ _LOCK = 0x61_67_65_6E_74  # "agent"
 
 
 class Command(migrate.Command):
-    """Django's own, made safe to run from several processes at once."""
+    """Migrates while it holds an advisory lock."""
 
     def handle(self, *args: Any, **options: Any) -> None:
         if not settings.DATABASE_URI:
             raise CommandError(addresses.POSTGRES.missing(settings.DATABASE_ADDRESS))
-        with _taking_turns():
+        with _migration_lock():
             super().handle(*args, **options)
 
 
 @contextmanager
-def _taking_turns() -> Iterator[None]:
+def _migration_lock() -> Iterator[None]:
     # A transaction's lock on a second connection, since a pooler keeps nothing for a session.
     with closing(connections.create_connection("default")) as holder:
         try:
@@ -34,8 +36,7 @@ def _taking_turns() -> Iterator[None]:
             raise CommandError(f"{settings.DATABASE_ADDRESS.variable}: {error}") from None
         with holder.cursor() as cursor:
             # Waiting inside the statement would hold up an index that is built concurrently.
-            while cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [_LOCK]).fetchone() != (
-                True,
-            ):
+            try_lock = "SELECT pg_try_advisory_xact_lock(%s)"
+            while cursor.execute(try_lock, [_LOCK]).fetchone() != (True,):
                 time.sleep(0.2)
         yield

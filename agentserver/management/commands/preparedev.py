@@ -1,3 +1,5 @@
+"""`agentserver preparedev`: migrate the database and make the first admin account, for `dev`."""
+
 import secrets
 import shlex
 import sys
@@ -23,10 +25,11 @@ class Command(BaseCommand):
             variable = settings.DATABASE_ADDRESS.variable
             raise CommandError(f"Cannot use the database at {variable}: {error}") from None
         # Steps that need the tables go here. What they print appears just above the URLs.
-        self.stdout.write(_way_to_sign_in())
+        self.stdout.write(_ensure_admin_account())
 
 
-def _way_to_sign_in() -> str:
+def _ensure_admin_account() -> str:
+    """Create a superuser if there can and should be one, and say how to sign in."""
     users: Any = get_user_model()._default_manager
     create = _command("createsuperuser")
     if settings.AUTH_USER_MODEL != "auth.User":  # It may need any fields.
@@ -42,7 +45,7 @@ def _way_to_sign_in() -> str:
 
 
 def _command(*arguments: str) -> str:
-    """Works in any directory, and with no virtual environment activated."""
+    """A command line that works in any directory, with no virtual environment activated."""
     config = ["--config", str(config_path())]
     if settings.SETTINGS_MODULE != "agentserver.settings":
         config += ["--settings", settings.SETTINGS_MODULE]

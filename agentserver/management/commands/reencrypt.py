@@ -1,3 +1,5 @@
+"""`agentserver reencrypt`: rewrite encrypted columns with the current key."""
+
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`manage.py runserver`: Django's command, serving through Daphne."""
+
 import os
 from typing import Any
 
@@ -9,6 +11,8 @@ from agentserver.project.env import ConfigError
 
 class Command(runserver.Command):
     help = "Serve the API and the admin, and reload when code changes. Runs need a worker too."
+    addr: str
+    port: str
 
     def inner_run(self, *args: Any, **options: Any) -> None:
         # Importing Daphne installs Twisted's reactor, which --help has no need of.

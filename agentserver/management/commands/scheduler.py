@@ -1,3 +1,5 @@
+"""`agentserver scheduler`: a preset of `celery beat`."""
+
 from typing import Any
 
 from agentserver.celery import app

@@ -1,3 +1,5 @@
+"""`agentserver sweep`: remove now what has outlived its TTL."""
+
 import sys
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`agentserver worker`: a preset of `celery worker`."""
+
 import os
 import socket
 import sys

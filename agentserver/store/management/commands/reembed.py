@@ -1,3 +1,5 @@
+"""`agentserver reembed`: embed the store's items again."""
+
 from collections.abc import Iterator
 from typing import Any
 
