@@ -47,7 +47,7 @@ def _recover_or_skip(lease: Lease) -> bool:
 def _recover(lease: Lease, with_state: bool) -> bool:
     # First the graph reads the state, if the run ends here: user code runs under no lock.
     found = Run.objects.select_related("thread").defer("kwargs", "thread__values")
-    if not (seen := found.filter(pk=lease.pk, attempt=lease.attempt).first()):
+    if not (seen := found.filter(pk=lease.pk).first()):
         return False
     outcome = lifecycle.after_lost_lease(seen, overdue=lease.deadline < lease.expires_at)
     head = last_state.checkpoint_id(seen)

@@ -101,7 +101,7 @@ def containing(wanted: Json) -> Q:
             continue
         for item in value:
             on_a_page = Exists(_OF_THREAD.filter(_holds("items", [item]), key=key))
-            found &= _holds("values", {key: [item]}) | on_a_page
+            found &= _holds("values", {key: [item]}) | Q(on_a_page)
     return found
 
 

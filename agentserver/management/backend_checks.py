@@ -42,7 +42,10 @@ class _RecordingSaver(ExternalSaver):
 async def run_checks() -> list[Outcome]:
     if not find_spec("langgraph.checkpoint.conformance"):
         raise ConfigError("check-backend needs Agent Server's extra `check`")
-    async with checkpoint_backend.held("scheduler"), store_backend.store_lifespan("scheduler"):
+    async with (
+        checkpoint_backend.checkpointer_lifespan("scheduler"),
+        store_backend.store_lifespan("scheduler"),
+    ):
         return [*await _checkpointer(backends.checkpointer()), await _store(backends.store())]
 
 

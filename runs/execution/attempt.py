@@ -15,7 +15,7 @@ from threads.checkpoints.api import Fence
 
 # FOR SHARE, so that whoever takes the run over waits for a write in flight, and sees it.
 _FENCE = """
-    SELECT FROM runs_run
+    SELECT true FROM runs_run
     WHERE run_id = %(fence_run)s AND attempt = %(fence_attempt)s
         AND status IS NOT DISTINCT FROM 'running'
     FOR SHARE

@@ -1,6 +1,7 @@
 """What a run costs in SQL statements and Redis commands. Raising a figure here needs a reason.
 
-Each is the cost when no checkpoint writes or events happen to travel together.
+Admission and the finish use the ORM, which writes each row in a statement of its own.
+Each figure is the cost when no checkpoint writes or events happen to travel together.
 """
 
 import pytest
@@ -40,7 +41,7 @@ def counts(deployment, work):
 
 
 @pytest.mark.parametrize(
-    ("way", "most_statements", "most_commands"), [("wait", 19, 7), ("stream", 19, 13)]
+    ("way", "most_statements", "most_commands"), [("wait", 22, 7), ("stream", 21, 13)]
 )
 def test_a_one_node_run(counted, way, most_statements, most_commands):
     client = counted.client()
@@ -53,7 +54,7 @@ def test_a_one_node_run(counted, way, most_statements, most_commands):
     statements, commands = counts(counted, run_them)
 
     # What runs on a timer, such as renewing leases, is no cost of a run.
-    timed = ("runs_workerprocess", "pg_postmaster_start_time", "SELECT thread_id::text, updated_at")
+    timed = ("runs_workerprocess", "pg_postmaster_start_time", "pg_backend_pid")
     of_runs = {sql: calls for sql, calls in statements.items() if not any(t in sql for t in timed)}
     print(way, sum(of_runs.values()) / RUNS, commands)
     assert sum(of_runs.values()) // RUNS <= most_statements, of_runs

@@ -30,7 +30,7 @@ MONGO = {"backend": "mongo"}
 
 @contextmanager
 def opened():
-    held = backend.held("api")
+    held = backend.checkpointer_lifespan("api")
     eventloop.call(held.__aenter__())
     try:
         yield backends.checkpointer()

@@ -21,7 +21,8 @@ def use_project(tmp_path, monkeypatch):
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
         read = project.read_project(root / "langgraph.json")
-        monkeypatch.setattr(project, "current", lambda: read)
+        for module in (project, project.config):
+            monkeypatch.setattr(module, "current", lambda: read)
         return read
 
     monkeypatch.chdir("/")

@@ -124,7 +124,7 @@ def test_scheduler_killed_on_a_tick_gives_one_run(deployment, client, make, make
         make_due(cron)
         stalled = """
             SELECT 1 FROM pg_stat_activity WHERE wait_event = 'advisory'
-                AND datname = current_database() AND query LIKE '%UPDATE crons_cron %'
+                AND datname = current_database() AND query LIKE 'UPDATE "crons_cron" %'
         """
         eventually(lambda: deployment.sql(stalled))
         deployment.scheduler.kill()

@@ -17,4 +17,4 @@ class CheckpointsConfig(AppConfig):
         config.deferred_deletion()
         if config.backend() == "default":
             backends.installed.checkpointer = Saver(serde=config.serializer())
-        lifespan.register(backend.held)
+        lifespan.register(backend.checkpointer_lifespan)

@@ -30,7 +30,7 @@ REQUIRED = ("aget_tuple", "alist", "aput", "aput_writes", "adelete_thread")
 
 
 @asynccontextmanager
-async def held(role: Role) -> AsyncIterator[None]:
+async def checkpointer_lifespan(role: Role) -> AsyncIterator[None]:
     if config.backend() == "default":
         yield
         return

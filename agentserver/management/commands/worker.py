@@ -3,8 +3,10 @@
 import os
 import socket
 import sys
+import warnings
 from typing import Any
 
+from celery.exceptions import SecurityWarning
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
@@ -27,6 +29,8 @@ class Command(ServingCommand):
     def handle(self, *args: Any, n_jobs_per_worker: int, **options: Any) -> None:
         if n_jobs_per_worker < 1:
             raise CommandError("A worker needs --n-jobs-per-worker (N_JOBS_PER_WORKER) above 0.")
+        # That warning is about pickled messages, which this worker does not accept.
+        warnings.filterwarnings("ignore", category=SecurityWarning)
         worker = app.Worker(
             hostname=f"worker-{os.getpid()}@{socket.gethostname()}",
             concurrency=n_jobs_per_worker,
