@@ -36,6 +36,7 @@ def _optional(module: str, name: str, default: Any = None) -> Any:
 
 
 # Keys of `configurable` through which LangGraph's loop is steered.
+CONFIG_PREFIX = "__pregel"
 RESUMING = "__pregel_resuming"
 RESUME_MAP = "__pregel_resume_map"
 STRICT_RESUME = "__pregel_strict_resume"

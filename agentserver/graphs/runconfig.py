@@ -18,7 +18,7 @@ _SERVER_KEYS = {
     *(TOOLS_KEY, "__event_streaming_v2"),
 }
 # Other names that begin with `__` are the app's: LangChain keeps such values out of traces.
-_SERVER_NAME = re.compile(r"__pregel|langgraph_auth_|__.*__$")
+_SERVER_NAME = re.compile(rf"{compat.CONFIG_PREFIX}|langgraph_auth_|__.*__$")
 _CHECKPOINT_KEYS = {"checkpoint_id", "checkpoint_ns", "checkpoint_map"}
 # A RemoteGraph that is used as a subgraph resumes through these.
 REMOTE_RESUME_KEYS = (compat.RESUMING, compat.RESUME_MAP)

@@ -36,7 +36,7 @@ def then_logged(dev, text):
 def answer(dev, graph_id="greeter"):
     try:
         return greeting(dev, graph_id)
-    except (httpx.TransportError, APIStatusError):
+    except (httpx.HTTPError, APIStatusError):
         return None
 
 
