@@ -14,6 +14,7 @@ from agentserver import startup
 from agentserver.project.env import ConfigError
 
 if not settings.configured:  # Imported by `celery -A agentserver`.
+    startup.collect_garbage_less_often()
     try:
         startup.set_up()
     except ConfigError as error:

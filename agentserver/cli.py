@@ -1,7 +1,6 @@
 """The `agentserver` command: Django's own, with the project chosen before settings load."""
 
 import argparse
-import gc
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -14,8 +13,7 @@ from agentserver.project.env import ConfigError
 
 
 def main() -> None:
-    # At Python's default of 700, collecting takes a good part of start-up and of each run.
-    gc.set_threshold(50_000)
+    startup.collect_garbage_less_often()
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flag in ("--config", "--settings", "--pythonpath"):
         parser.add_argument(flag)

@@ -49,6 +49,46 @@ COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
 DEFAULT_RECURSION_LIMIT: int = _optional("langgraph._internal._config", "DEFAULT_RECURSION_LIMIT")
 
 INTERNAL_CHANNEL_PREFIXES = ("branch:to:", "join:", "__start__", "__pregel_")
+WHOLE_STATE_CHANNELS = ("__root__", "__end__")
+"""Where a state that has no keys is kept, and the result of a functional graph."""
+
+
+# Reading a checkpoint without its graph.
+
+
+def scheduled_nodes(checkpoint: Any) -> list[str]:
+    """The nodes that a checkpoint's next step would run."""
+    versions, values = checkpoint["channel_versions"], checkpoint["channel_values"]
+    # A saver may keep a removed node's channel for good, so only the last step's count.
+    last = max(versions.values(), default=None)
+    nodes = []
+    for channel in (name for name in values if versions.get(name) == last):
+        if channel.startswith("branch:to:"):
+            nodes.append(channel.removeprefix("branch:to:"))
+        elif channel == "__pregel_tasks":
+            nodes += [send.node for send in values[channel] if hasattr(send, "node")]
+        elif channel.startswith("join:") and isinstance(values[channel], set):
+            starts, _, node = channel.removeprefix("join:").partition(":")
+            nodes += [node] if values[channel] == set(starts.split("+")) else []
+    return list(dict.fromkeys(nodes))
+
+
+def interrupt_ids(task_namespace: str, answered: int) -> set[str]:
+    """The ids that a task's next interrupt may have. Older versions give all of them the first."""
+    names = task_namespace, f"{task_namespace}|{answered}"
+    return {Interrupt.from_ns(None, name).id for name in names}
+
+
+def delta_channels(metadata: Any) -> set[str]:
+    """The keys of the state that this checkpoint holds only as changes."""
+    return set(metadata.get("counters_since_delta_snapshot") or ())
+
+
+def unwrap_overwrite(update: Any) -> tuple[bool, Any]:
+    """Whether an update replaces a key's value, and the update without that mark."""
+    if isinstance(update, _optional("langgraph.types", "Overwrite", ())):
+        return True, update.value
+    return False, update
 
 
 # Features that a client can ask for.

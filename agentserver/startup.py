@@ -1,5 +1,6 @@
 """Sets Django up, on the server's settings or on a project's that build on them."""
 
+import gc
 import importlib
 import importlib.util
 import logging
@@ -36,6 +37,11 @@ _ADVICE = {
 
 class _UnrelatedSettings(Exception):
     """The settings module is not meant for this server."""
+
+
+def collect_garbage_less_often() -> None:
+    """At Python's default of 700, collecting takes a good part of start-up and of each run."""
+    gc.set_threshold(50_000)
 
 
 def set_up(asked_for: str | None = None) -> None:

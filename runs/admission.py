@@ -150,6 +150,7 @@ def commit(request: Authorized) -> Run:
         **request.metadata,
         **_names(run),
     }
+    _note_questions(run, thread)
     if thread.unfinished_runs:
         _apply_strategy(thread, run, request.reason.actor)
     run.created_at = run.updated_at = thread.now
@@ -196,6 +197,16 @@ def _requested_driver(configurable: Json) -> str | None:
     if not compat.v3_events.available:
         raise Invalid(f"__event_streaming_v2: {compat.v3_events.refusal}")
     return EVENT_DRIVER
+
+
+def _note_questions(run: Run, thread: Thread) -> None:
+    """Record what the run's time alone will not tell its worker about the questions it answers."""
+    named = run.options.checkpoint or {}
+    is_head = named.get("checkpoint_id") in (None, thread.checkpoint_id)
+    if named and is_head and not named.get("checkpoint_ns"):
+        run.private["at_head"] = True
+    if run.options.command and len(thread.asked or ()) > 1 and not thread.running_run_id:
+        run.private["several_waited"] = True
 
 
 def _names(run: Run) -> Json:

@@ -22,7 +22,7 @@ async def aread_summary(run: Run, user: User | None) -> Summary | None:
     try:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             with headers.forwarding(run.private.get("configurable", {})):
-                return Summary.of(await state.fetch(run.thread_id, run.config, user))
+                return await state.summarize(run.thread_id, run.config, user)
     except DATABASE_FAULTS:
         raise
     except (Exception, SystemExit) as error:

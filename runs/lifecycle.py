@@ -24,6 +24,7 @@ from runs.models import CancelAction, Cause, Lease, Run, RunStatus, Transition
 from threads import access, log, operations, snapshots
 from threads.checkpoints import api as checkpoints
 from threads.models import Thread, ThreadStatus
+from threads.questions import Asking
 from threads.snapshots import Summary
 
 GONE = {"error": "RunDeleted", "message": "The run was rolled back or deleted."}
@@ -43,6 +44,10 @@ class Outcome:
     last_event: EventId | None = None
     """Known only to the worker that made the attempt."""
     private_keys: list[str] | None = None
+    raised: dict[str, Asking] | None = None
+    """The interrupts that the attempt raised."""
+    refused: bool = False
+    """The run failed without harm to its thread, which keeps its status."""
 
 
 def timed_out() -> Outcome:
@@ -184,9 +189,12 @@ def _conclude(thread: Thread, run: Run, outcome: Outcome) -> None:
 def _end(thread: Thread, run: Run, outcome: Outcome) -> None:
     run.error, run.ended_at = outcome.error, thread.now
     thread.unfinished_runs -= 1
+    was_waiting = thread.waiting_since
     if outcome.summary:
-        snapshots.record(thread, outcome.summary, run.config)
-    if outcome.status in (RunStatus.ERROR, RunStatus.TIMEOUT):
+        snapshots.record(thread, outcome.summary, run.config, outcome.raised)
+    # A question on whose answer the node failed is still open.
+    unharmed = outcome.refused or (was_waiting and thread.waiting_since)
+    if outcome.status in (RunStatus.ERROR, RunStatus.TIMEOUT) and not unharmed:
         thread.resting_status, thread.error = ThreadStatus.ERROR, outcome.error
     if run.discard_after_seconds is not None and not thread.unfinished_runs:
         operations.discard(thread, run.discard_after_seconds)

@@ -97,7 +97,7 @@ def checkpoints(request: HttpRequest, pk: UUID) -> HttpResponse:
 def go_on(request: HttpRequest, pk: UUID) -> ActionResult:
     """Continue a thread past a breakpoint, or from where a stopped run left off."""
     thread = followups.lock_unchanged(pk, request.POST.get("seen", ""))
-    if thread.status != ThreadStatus.INTERRUPTED or thread.waiting_since:
+    if thread.resting_status != ThreadStatus.INTERRUPTED or thread.waiting_since:
         raise Conflict("The thread is not at a breakpoint.")
     followups.resume(request, thread, None, "")
     return ActionResult("The thread goes on.")

@@ -1,5 +1,6 @@
 """LangGraph's `Command` as clients write it."""
 
+import re
 from typing import Any
 
 from langgraph.types import Command, Send
@@ -7,6 +8,8 @@ from rest_framework import serializers
 
 from agentserver.api.serializers import Anything, Options
 from agentserver.encoding import Json
+
+_INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 
 
 class CommandShape(Options):
@@ -37,6 +40,13 @@ def to_command(given: Json) -> Command:
             Send(target["node"], target.get("input")) if isinstance(target, dict) else target
             for target in _listed(given.get("goto") or [])
         ],
+    )
+
+
+def is_map(resume: Any) -> bool:
+    """Whether a command's `resume` holds answers by interrupt id, and is no answer itself."""
+    return isinstance(resume, dict) and all(
+        isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) for key in resume
     )
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
+from django.utils import timezone
 
 from agentserver.db.fields import JsonField, JsonTextField
 from agentserver.encoding import Json
@@ -50,6 +51,8 @@ class Thread(models.Model):
     interrupts = JsonTextField(default=dict)
     # Set while there are interrupts. Unlike them it is never encrypted, so it can be indexed.
     waiting_since = models.DateTimeField(null=True)
+    # For each interrupt, when it was raised and what came before it. See threads.questions.
+    asked = JsonField(null=True)
     checkpoint_id = models.TextField(null=True)
     config = JsonField(default=dict)
     # The config of a run that has started and not ended: its graph reads the state meanwhile.
@@ -91,8 +94,8 @@ class Thread(models.Model):
             models.Index(fields=["status", "updated_at"], name="thread_status"),
             models.Index(
                 fields=["waiting_since"],
-                name="thread_waiting",
-                condition=Q(status="interrupted", waiting_since__isnull=False),
+                name="thread_asking",
+                condition=Q(waiting_since__isnull=False),
             ),
             models.Index(
                 fields=["ready_at"], name="thread_ready", condition=Q(ready_at__isnull=False)
@@ -109,6 +112,12 @@ class Thread(models.Model):
     def version(self) -> tuple[datetime, uuid.UUID | None]:
         """Differs after any change to the thread's state, metadata or queue."""
         return self.updated_at, self.running_run_id
+
+    @property
+    def is_working(self) -> bool:
+        """Whether a run is executing or due. One that is scheduled for later does not count."""
+        now = vars(self).get("now") or timezone.now()
+        return bool(self.running_run_id or (self.ready_at and self.ready_at <= now))
 
     @property
     def log_tail(self) -> EventId:

@@ -97,7 +97,11 @@ def copy(caller: Caller, source_id: UUID) -> Thread:
         hidden.config, hidden.run_config = source.state_config, None
         discard(hidden, _UNFINISHED_COPY_SECONDS)
         snapshots.save(hidden)
-    summary = Summary.of(state.read(hidden, caller.user)) if hidden.config else None
+        at_rest = None if source.run_config else access.find(source_id, whole=True)
+    if at_rest:
+        summary = Summary.of_row(at_rest) if hidden.config else None
+    else:
+        summary = Summary.of(state.read(hidden, caller.user))
     with transaction.atomic():
         if not (made := access.try_lock(copy_id)):
             raise access.not_found(copy_id)
@@ -106,6 +110,8 @@ def copy(caller: Caller, source_id: UUID) -> Thread:
         made.ttl_minutes, made.ttl_strategy = _ttl(ttl)
         if summary:
             snapshots.record(made, summary, hidden.config)
+        if at_rest:
+            made.asked = at_rest.asked
         if source.status == ThreadStatus.ERROR:
             made.resting_status, made.error = ThreadStatus.ERROR, source.error
         snapshots.save(made)

@@ -1,15 +1,16 @@
 """LangGraph's state snapshots, as clients see them and as the thread's row sums them up."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
 from langgraph.types import PregelTask, StateSnapshot
 
 from agentserver.encoding import Json
-from threads import values
+from threads import questions, values
 from threads.models import Thread, ThreadStatus
+from threads.questions import Asking
 
 STATE_FIELDS = (
     *("values", "next", "tasks", "interrupts", "metadata", "created_at"),
@@ -25,6 +26,7 @@ class Summary:
     checkpoint_id: str | None
     interrupts: Json
     has_next: bool
+    is_edit: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(cls, snapshot: StateSnapshot) -> "Summary":
@@ -33,22 +35,34 @@ class Summary:
         interrupts = {task.id: task.interrupts for task in waiting}
         checkpoint_id = snapshot.config["configurable"].get("checkpoint_id")
         encoded = values.Encoded.of(snapshot.values)
-        # Not `next`, which leaves out a task whose result is stored but in no checkpoint yet.
-        return cls(snapshot.values, encoded, checkpoint_id, interrupts, bool(snapshot.tasks))
+        # `next` alone leaves out a task whose result is stored but in no checkpoint yet.
+        has_next = bool(snapshot.tasks or snapshot.next)
+        is_edit = (snapshot.metadata or {}).get("source") == "update"
+        return cls(snapshot.values, encoded, checkpoint_id, interrupts, has_next, is_edit=is_edit)
+
+    @classmethod
+    def of_row(cls, thread: Thread) -> "Summary":
+        """What the row of a thread that was loaded with its values says."""
+        held, has_next = values.whole(thread), thread.resting_status == ThreadStatus.INTERRUPTED
+        return cls(held, values.Encoded.of(held), thread.checkpoint_id, thread.interrupts, has_next)
 
     @classmethod
     def at_end(cls, final: Any, checkpoint_id: str) -> "Summary":
         return cls(final, values.Encoded.of(final), checkpoint_id, {}, has_next=False)
 
 
-def record(thread: Thread, summary: Summary, config: Json) -> None:
+def record(
+    thread: Thread, summary: Summary, config: Json, raised: Mapping[str, Asking] | None = None
+) -> None:
     """Set a new state on the locked thread. `config` is that of whatever wrote the state."""
     if summary.checkpoint_id:
         values.store(thread, summary.encoded)
     waiting = summary.has_next or summary.interrupts
+    # An edit hides the questions from the graph, so a run that got nowhere leaves them as they are.
+    still_edited = summary.is_edit and summary.checkpoint_id == thread.checkpoint_id
+    if summary.interrupts or not still_edited:
+        questions.record(thread, summary.interrupts, raised or {})
     thread.checkpoint_id, thread.config = summary.checkpoint_id, config
-    thread.interrupts = summary.interrupts
-    thread.waiting_since = thread.now if summary.interrupts else None
     thread.resting_status = ThreadStatus.INTERRUPTED if waiting else ThreadStatus.IDLE
     thread.state_updated_at = thread.now
 

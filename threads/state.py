@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import StateSnapshot, StateUpdate
 
 from agentserver import db, graphs
@@ -18,10 +19,11 @@ from agentserver.db import DATABASE_FAULTS
 from agentserver.encoding import Json, dumps
 from agentserver.events import writer
 from agentserver.events.entries import Entry
-from agentserver.graphs import Graph, runconfig
-from threads import access, clock, log, snapshots
+from agentserver.graphs import Graph, runconfig, stored
+from agentserver.runtime import backends
+from threads import access, clock, log, snapshots, values
 from threads.checkpoints import api as checkpoints
-from threads.models import Thread
+from threads.models import Thread, ThreadStatus
 from threads.snapshots import Summary
 
 
@@ -34,10 +36,35 @@ def read(
 async def aread(
     thread: Thread, user: User | None, checkpoint: Json | None = None, *, subgraphs: bool = False
 ) -> StateSnapshot:
-    if not _has_graph(thread):
-        return snapshots.empty(thread.pk)
+    if not graphs.exists(thread.graph_id):
+        return await _without_graph(thread, checkpoint)
     with graph_errors_as_400():
-        return await fetch(thread.pk, _config(thread), user, checkpoint, subgraphs=subgraphs)
+        found = await fetch(thread.pk, _config(thread), user, checkpoint, subgraphs=subgraphs)
+        if thread.resting_status == ThreadStatus.INTERRUPTED and not (found.tasks or checkpoint):
+            # The graph may have lost the node at which the thread waits.
+            as_stored = await _without_graph(thread, None)
+            return as_stored._replace(values=found.values) if as_stored.next else found
+        return found
+
+
+async def summarize(thread_id: UUID, config: Json, user: User | None) -> Summary:
+    """The state that a run left when it did not get to its end."""
+    async with _opened(thread_id, config, user, "threads.read") as (graph, head):
+        snapshot = await snapshot_of(graph, head)
+        if not (base := await graph.checkpointer.aget_tuple(head)):
+            return Summary.of(snapshot)
+        if stored.missing_nodes(graph, [base]):
+            as_stored = await stored.snapshot(graph.checkpointer, base)
+            snapshot = as_stored._replace(values=snapshot.values)
+        summary = Summary.of(snapshot)
+        if not summary.interrupts:
+            return summary
+        passed = stored.answered_in_subgraphs(await stored.since(graph.checkpointer, base))
+    left = {
+        task_id: [each for each in of_task if each.id not in passed]
+        for task_id, of_task in summary.interrupts.items()
+    }
+    return replace(summary, interrupts={task_id: rest for task_id, rest in left.items() if rest})
 
 
 async def fetch(
@@ -62,9 +89,17 @@ async def snapshot_of(graph: Graph, config: Any, *, subgraphs: bool = False) -> 
     except DATABASE_FAULTS:
         raise
     except Exception:
-        if not (stored := await graph.checkpointer.aget_tuple(config)):
+        if not (found := await graph.checkpointer.aget_tuple(config)):
             raise
-    return await graph.state(_at(config, stored.config["configurable"]), subgraphs=subgraphs)
+    return await graph.state(_at(config, found.config["configurable"]), subgraphs=subgraphs)
+
+
+async def nodes(thread_id: UUID, config: Json, user: User | None) -> tuple[list[str], list[str]]:
+    """The nodes of this config's graph, and those that the thread waits at and it lacks."""
+    async with _opened(thread_id, config, user, "threads.read") as (graph, head):
+        base = await graph.checkpointer.aget_tuple(head)
+        recent = await stored.since(graph.checkpointer, base) if base else None
+        return list(graph.outline.nodes), stored.missing_nodes(graph, recent) if recent else []
 
 
 def private_keys(thread_id: UUID, config: Json, user: User | None) -> list[str]:
@@ -91,9 +126,12 @@ async def ahistory(
     before: str | None = None,
     metadata: Json | None = None,
 ) -> list[StateSnapshot]:
-    if not _has_graph(thread):
-        return []
     with graph_errors_as_400():
+        if not graphs.exists(thread.graph_id):
+            cursor: Any = before and {"configurable": {"checkpoint_id": before}}
+            saver, start = backends.checkpointer(), _at(_head(thread.pk), checkpoint)
+            listed = saver.alist(start, filter=metadata, before=cursor, limit=limit)
+            return [await _as_state(thread, each) async for each in listed]
         async with _opened(thread.pk, _config(thread), user, "threads.read") as (graph, head):
             start = _at(head, checkpoint)
             return await graph.history(start, limit=limit, before=before, metadata=metadata)
@@ -107,12 +145,16 @@ class Edit:
     address: Json
     snapshot: StateSnapshot
     config: Json
+    still_asked: Json
+    """The interrupts that were waiting, and that the edited state would raise again."""
 
     def store(self, thread: Thread) -> None:
         """Store the edit on the locked thread, whose row commits together with the checkpoints."""
         with graph_errors_as_400():
             self.writes.commit()
-        snapshots.record(thread, Summary.of(self.snapshot), self.config)
+        summary = Summary.of(self.snapshot)
+        summary = replace(summary, interrupts=summary.interrupts or self.still_asked)
+        snapshots.record(thread, summary, self.config)
         _announce(thread, self.snapshot)
         snapshots.save(thread)
 
@@ -152,6 +194,8 @@ def prepare_edit(
             "Run it once, or set graph_id in its metadata."
         )
     config, writes = _config(thread), checkpoints.draft(fresh=thread.created_at is None)
+    forks = (checkpoint or {}).get("checkpoint_id") not in (None, thread.checkpoint_id)
+    is_waiting = thread.waiting_since and not forks and thread.interrupts
 
     async def edit() -> Edit:
         await clock.wait_until_after(thread.checkpoint_id)
@@ -159,8 +203,11 @@ def prepare_edit(
             start = _at(head, checkpoint)
             if (checkpoint or {}).get("checkpoint_id") and not await _exists(graph, start):
                 raise NotFound(f"Checkpoint {start['configurable']['checkpoint_id']} not found.")
+            before = await snapshot_of(graph, head) if is_waiting else None
             address = snapshots.address(await graph.update_state(start, supersteps))
-            return Edit(writes, address or {}, await graph.state(head), config)
+            after = await graph.state(head)
+            still_asked = _still_asked(thread, before, after) if before else {}
+            return Edit(writes, address or {}, after, config, still_asked)
 
     with graph_errors_as_400():
         return eventloop.call(edit())
@@ -187,10 +234,34 @@ def _announce(thread: Thread, snapshot: StateSnapshot) -> None:
     transaction.on_commit(publish)
 
 
-def _has_graph(thread: Thread) -> bool:
-    if thread.state_config:
-        graphs.require(thread.state_config["configurable"]["graph_id"])
-    return graphs.exists(thread.graph_id)
+async def _without_graph(thread: Thread, checkpoint: Json | None) -> StateSnapshot:
+    """Read a state from its checkpoint alone, so that it outlives the graph that wrote it."""
+    found = await backends.checkpointer().aget_tuple(_at(_head(thread.pk), checkpoint))
+    return await _as_state(thread, found) if found else snapshots.empty(thread.pk)
+
+
+async def _as_state(thread: Thread, found: CheckpointTuple) -> StateSnapshot:
+    snapshot = await stored.snapshot(backends.checkpointer(), found)
+    if found.checkpoint["id"] != thread.checkpoint_id:
+        return snapshot
+    # The row has the values as the graph's reducers made them.
+    row = await db.run(access.find, thread.pk, whole=True, discarded=True)
+    is_same = row.checkpoint_id == thread.checkpoint_id
+    return snapshot._replace(values=values.whole(row)) if is_same else snapshot
+
+
+def _still_asked(thread: Thread, before: StateSnapshot, after: StateSnapshot) -> Json:
+    """The thread's interrupts whose nodes are still next after an edit, by their new tasks."""
+    kept, free = {}, list(after.tasks)
+    for old in (task for task in before.tasks if task.id in thread.interrupts):
+        if new := next((task for task in free if task.name == old.name), None):
+            free.remove(new)
+            kept[new.id] = thread.interrupts[old.id]
+    return kept
+
+
+def _head(thread_id: UUID) -> Any:
+    return {"configurable": {"thread_id": str(thread_id), "checkpoint_ns": ""}}
 
 
 def _config(thread: Thread) -> Json:

@@ -43,7 +43,7 @@ def state_token(thread: Thread) -> str:
 def lock_unchanged(thread_id: UUID, seen: str) -> Thread:
     """Lock a thread, or raise `Conflict` if it has changed since the state token `seen`."""
     thread = access.lock(thread_id)
-    if thread.unfinished_runs or state_token(thread) != seen:
+    if thread.is_working or state_token(thread) != seen:
         raise Conflict(_conflict_reason(thread))
     return thread
 
@@ -55,6 +55,7 @@ def resume(request: HttpRequest, thread: Thread, answers: Json | None, note: str
     if model.metadata.get(a2a.CANCELED):
         raise Conflict("The A2A client has cancelled this task.")
     first = model.metadata.get(a2a.ANSWERS_RUN) or str(model.pk)
+    given["multitask_strategy"] = Strategy.ENQUEUE.value  # Ahead of any that is not due yet.
     given["metadata"] = {**model.metadata, a2a.ANSWERS_RUN: first}
     run = _start(request, model, thread.pk, given)
     action = "answer" if answers else "continue"

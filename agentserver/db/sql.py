@@ -1,4 +1,4 @@
-"""Running the few hand-written queries: those of the claim, the checkpointer and pgvector."""
+"""Running the few hand-written queries: the claim, leases, checkpoints and pgvector."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -26,6 +26,8 @@ class Outline:
     """The keys of the state that the output schema leaves out."""
     untracked_keys: set[str]
     """The keys of the state that no checkpoint holds."""
+    graph_nodes: set[str]
+    """The nodes that are graphs themselves."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from django.db.models.functions import Now
+
 from agentserver.api.errors import Invalid
 from agentserver.encoding import Json
 from runs.models import UNFINISHED
@@ -13,7 +15,9 @@ def unanswered(thread: Thread) -> list[str]:
     waiting = _ids(thread.interrupts)
     if not (waiting and thread.unfinished_runs):
         return waiting
-    for run in thread.runs.filter(status__in=UNFINISHED).only("kwargs", "thread"):
+    for run in thread.runs.filter(status__in=UNFINISHED, due_at__lte=Now()).only(
+        "kwargs", "thread"
+    ):
         resume: Any = (run.options.command or {}).get("resume")
         if not _is_by_id(resume, thread.interrupts):
             return []  # That run takes a bare answer or new input, and either ends the wait.

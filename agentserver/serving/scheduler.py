@@ -39,6 +39,7 @@ class Scheduler(beat.Scheduler):
 @signals.beat_init.connect
 def _start(sender: Any, **_: Any) -> None:
     autodiscover_modules("tasks")
+    socket.setdefaulttimeout(None)  # Celery sets one, which the app's own clients must not inherit.
     if is_own_process := isinstance(sender.scheduler, Scheduler):
         sender.scheduler.resources = process.hold(
             process.serving("scheduler"), consuming(periodic.QUEUE)

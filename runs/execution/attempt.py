@@ -11,6 +11,7 @@ from agentserver import compat
 from agentserver.encoding import dumps
 from agentserver.events.writer import AttemptLog
 from runs.claiming import Claim
+from runs.execution.listener import AttemptListener
 from threads.checkpoints.api import Fence
 
 # FOR SHARE, so that whoever takes the run over waits for a write in flight, and sees it.
@@ -27,7 +28,9 @@ class Attempt:
     def __init__(self, claim: Claim) -> None:
         self.claim, self.run = claim, claim.run
         run = claim.run
-        self.fence = Fence(run.pk, _FENCE, {"fence_run": run.pk, "fence_attempt": run.attempt})
+        self.listener = AttemptListener()
+        owner = {"fence_run": run.pk, "fence_attempt": run.attempt}
+        self.fence = Fence(run.pk, _FENCE, owner, self.listener)
         self.log = AttemptLog(
             str(run.thread_id), str(run.pk), claim.log_tail, claim.epoch, opens=run.attempt == 1
         )

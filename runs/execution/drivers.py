@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -56,9 +57,10 @@ class Driver:
         async with opened as graph:
             self.attempt.private_keys = graph.outline.private_keys
             head = resumption.at_head(config)
-            start = await resumption.plan(self.run, graph, config, await self.input(graph, head))
+            given, ask_again = await self.input(graph, head), partial(self._ask_again, graph, head)
             try:
                 with self._tracing():
+                    start = await resumption.plan(self.attempt, graph, config, given, ask_again)
                     summary = start and await self.stream(graph, start.input, start.config)
             except ParentCommand as handoff:
                 # The parent is the client's graph: RemoteGraph raises this again there.
@@ -101,9 +103,12 @@ class Driver:
         return await toolcalls.closed(graph, head, self.options.checkpoint, given)
 
     def stream_options(self) -> StreamOptions:
+        durability = self.options.durability
+        if durability == "async" and self.attempt.listener.guards_answers:
+            durability = "sync"  # So that no step begins after a refused write.
         return StreamOptions(
             context=self.options.context,
-            durability=self.options.durability,
+            durability=durability,
             interrupt_before=self.options.interrupt_before,
             interrupt_after=self.options.interrupt_after,
             drain=self.attempt.control,
@@ -124,6 +129,14 @@ class Driver:
 
     def tells_checkpoint_ids(self) -> bool:
         return not _MODES_WITH_CHECKPOINT_IDS.isdisjoint(self.options.stream_mode)
+
+    async def _ask_again(self, graph: Graph, head: Any) -> None:
+        one_step = replace(
+            self.stream_options(), interrupt_after="*", durability="sync", modes=["checkpoints"]
+        )
+        async with aclosing(graph.stream(None, head, one_step)) as parts:
+            async for _ in parts:
+                pass
 
     def _batch_key(self) -> str | None:
         """Under which key checkpoint writes are batched, or None to write each one at once.

@@ -16,6 +16,7 @@ from runs import last_state, lifecycle, telemetry
 from runs.audit import Reason
 from runs.execution import drivers
 from runs.execution.attempt import Attempt
+from runs.execution.refusals import Refusal
 from runs.feedback import tokens
 from runs.lifecycle import Outcome
 from runs.models import Cause, Run, RunStatus
@@ -38,9 +39,15 @@ async def execute(attempt: Attempt) -> bool:
         if outcome is None:
             await db.run(log.forget_if_deleted, run.thread_id)
             return False
-        if outcome.summary is None:
+        left_as_it_was = outcome.refused and run.attempt == 1 and not attempt.listener.wrote
+        if outcome.summary is None and not left_as_it_was:
             outcome = replace(outcome, summary=await last_state.aread_summary(run, run.user))
-        outcome = replace(outcome, last_event=last_event, private_keys=attempt.private_keys)
+        outcome = replace(
+            outcome,
+            last_event=last_event,
+            private_keys=attempt.private_keys,
+            raised=attempt.listener.raised,
+        )
         attempt.settling = True
         await attempt.log.sent()
         return await db.run(_finish, run, outcome)
@@ -92,6 +99,9 @@ async def _run_graph(attempt: Attempt) -> Outcome | None:
     except DATABASE_FAULTS as error:
         logger.warning("Run %s lost the database, and will be retried: %s", attempt.run.pk, error)
         return None
+    except Refusal as error:
+        logger.info("Run %s was refused: %s", attempt.run.pk, error)
+        return Outcome(RunStatus.ERROR, by_the_worker, error_json(error), refused=True)
     except BaseException as error:  # A node's sys.exit() or stray CancelledError too.
         if not attempt.stopped.done():
             logger.warning("Run %s failed", attempt.run.pk, exc_info=error)

@@ -4,28 +4,32 @@ A checkpoint that carries the run's id shows that its input is in. A command is 
 writes on the checkpoint before. So the first attempt notes how those stood, and a retry compares.
 """
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
-from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.checkpoint.serde.types import RESUME
 from langgraph.types import Command, StateSnapshot
 
 from agentserver import db
 from agentserver.compat import COMMAND_TASK, RESUME_MAP, RESUMING, STRICT_RESUME
 from agentserver.encoding import Json
-from agentserver.graphs import Graph
+from agentserver.graphs import Graph, stored
 from agentserver.graphs.runconfig import REMOTE_RESUME_KEYS, without
+from runs.execution import answers
+from runs.execution.attempt import Attempt
+from runs.execution.refusals import MissingNodeError
 from runs.execution.updates import check_update
 from runs.models import Run, RunStatus
 from threads import clock
 from threads.checkpoints.api import LeaseLost
+from threads.commands import is_map
 
-_INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _ADDRESS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
+
+AskAgain = Callable[[], Awaitable[None]]
+"""Runs the step that waits, with no answer, so that it raises its interrupts anew."""
 
 
 class CheckpointNotFound(Exception):
@@ -42,27 +46,61 @@ def at_head(config: Any) -> Any:
     return without(config, *_ADDRESS, *REMOTE_RESUME_KEYS)
 
 
-async def plan(run: Run, graph: Graph, config: Any, given: Any) -> Start | None:
+async def plan(
+    attempt: Attempt, graph: Graph, config: Any, given: Any, ask_again: AskAgain
+) -> Start | None:
     """What this attempt sends, or None if an earlier one brought the run to a breakpoint."""
-    saver, head = graph.checkpointer, at_head(config)
-    newest = await _newest(saver, head, limit=1) if run.attempt > 1 or given is None else []
-    if run.attempt > 1 and (stored := await saver.aget_tuple(head)):
+    run, saver, head = attempt.run, graph.checkpointer, at_head(config)
+    if run.attempt > 1 and (latest := await saver.aget_tuple(head)):
+        recent = await _since(saver, latest)
         snapshot = await graph.state(head, subgraphs=True)
         if await _at_breakpoint(run, graph, snapshot):
             return None
-        if _wrote(run, stored):
-            in_a_subgraph = any(each.checkpoint["id"] > stored.checkpoint["id"] for each in newest)
-            return Start(None, head if in_a_subgraph or not snapshot.next else _afresh(head))
-    if not (isinstance(given, Command) or _root_checkpoint_id(config)):
+        if _wrote(run, latest):
+            _require_nodes(graph, recent)
+            return Start(None, head if len(recent) > 1 or not snapshot.next else _afresh(head))
+    if is_map(remote := config["configurable"].get(RESUME_MAP)):
+        config = without(config, RESUME_MAP)
+        config["configurable"][RESUME_MAP] = await answers.of_remote_parent(run, remote)
+    named, is_command = _root_checkpoint_id(config), isinstance(given, Command)
+    goes_on = given is None or is_command or config["configurable"].get(RESUMING)
+    if not (goes_on or named):
         return Start(given, config)
-    base = await saver.aget_tuple(config if _root_checkpoint_id(config) else head)
-    if base is None and (missing := _root_checkpoint_id(config)):
-        raise CheckpointNotFound(f"The thread has no checkpoint {missing}.")
-    if base is None or not isinstance(given, Command):
+    base = await saver.aget_tuple(config if named else head)
+    if base is None and named:
+        raise CheckpointNotFound(f"The thread has no checkpoint {named}.")
+    if base is None or not goes_on:
         return Start(given, config)
-    if given.update and run.before_command is None:
-        await check_update(graph, base, given.update)
-    return await _commanded(run, saver, base, given, config)
+    revisits = bool(run.options.checkpoint and not run.private.get("at_head"))
+    recent = await _since(saver, base) if is_command or not named else [base]
+    if not (is_command and given.goto and given.resume is None):  # A jump needs no waiting node.
+        _require_nodes(graph, [base] if revisits else recent)
+    if not is_command:
+        return Start(given, config)
+    if run.before_command is None:
+        if given.update:
+            await check_update(graph, base, given.update)
+        ids = None
+        if given.resume not in (None, {}) and not revisits:
+            shown = set(_waiting(base, recent))
+            ids = await answers.Binding(run, graph, head, recent, shown, ask_again).ids(given)
+            if attempt.listener.wrote and (base := await saver.aget_tuple(head)):
+                recent = await _since(saver, base)
+        await _note(run, {**_before_command(recent), "ids": ids})
+        start = Start(*_as_noted(given, config, run.before_command))
+    else:
+        start = await _remainder(run, saver, recent, Start(given, config))
+    if start.input is None or not _is_bare(start.input.resume):
+        await _withdraw_bare_answer(saver, recent[-1])
+    if start.input and is_map(start.input.resume) and not revisits:
+        guarded = attempt.listener.guard(start.input.resume, stored.heads(recent))
+        return Start(replace(start.input, resume=guarded), start.config)
+    return start
+
+
+def _require_nodes(graph: Graph, recent: list[CheckpointTuple]) -> None:
+    if missing := stored.missing_nodes(graph, recent):
+        raise MissingNodeError(missing)
 
 
 def _afresh(config: Any) -> Any:
@@ -73,44 +111,29 @@ def _afresh(config: Any) -> Any:
     return {**config, "configurable": {**config["configurable"], RESUMING: False}}
 
 
-async def _commanded(
-    run: Run, saver: Any, base: CheckpointTuple, given: Command, config: Any
-) -> Start:
-    answering = given.resume is not None or any(_interrupts(base))
-    since = await _since(saver, base) if answering else []
-    if run.before_command is None:
-        await _note(run, _before_command(base, since))
-        start = Start(_by_interrupt_id(given, run.before_command), config)
-    else:
-        start = await _remainder(run, saver, base, since, Start(given, config))
-    if start.input is None or not _is_bare(start.input.resume):
-        await _withdraw_bare_answer(saver, base)
-    return start
+def _before_command(recent: list[CheckpointTuple]) -> Json:
+    base = recent[-1]
+    waiting = _waiting(base, recent)
+    return {"edits": _edits(base), "answers": _all_answers(recent), "waiting": waiting}
 
 
-def _before_command(base: CheckpointTuple, since: list[CheckpointTuple]) -> Json:
-    return {"edits": _edits(base), "answers": _all_answers(since), "waiting": _waiting(base, since)}
-
-
-def _waiting(base: CheckpointTuple, since: list[CheckpointTuple]) -> Json:
+def _waiting(base: CheckpointTuple, recent: list[CheckpointTuple]) -> Json:
     """For each waiting interrupt, the tasks that show it, and how many answers each has had."""
-    waiting: dict[str, list[Any]] = {id_: [] for _, id_ in _interrupts(base)}
-    latest = {each.config["configurable"]["checkpoint_ns"]: each for each in reversed(since)}
-    for stored in (latest | {"": base}).values():
-        address = {key: stored.config["configurable"][key] for key in _ADDRESS[:2]}
-        if stored.metadata.get("source") == "update" and not any(_interrupts(stored)):
+    waiting: dict[str, list[Any]] = {each.id: [] for _, each in stored.interrupts(base)}
+    for head in stored.heads(recent):
+        address = {key: head.config["configurable"][key] for key in _ADDRESS[:2]}
+        if stored.is_edit(head) and not stored.interrupts(head):
             return {}  # An edit gave a paused subgraph new interrupt ids, which nothing has shown.
-        for task_id, interrupt_id in _interrupts(stored):
-            waiting.get(interrupt_id, []).append([address, task_id, _answers(stored, task_id)])
+        for task_id, interrupt in stored.interrupts(head):
+            place = [address, task_id, len(stored.answers(head, task_id))]
+            waiting.get(interrupt.id, []).append(place)
     return waiting
 
 
-async def _remainder(
-    run: Run, saver: Any, base: CheckpointTuple, since: list[CheckpointTuple], first: Start
-) -> Start:
+async def _remainder(run: Run, saver: Any, since: list[CheckpointTuple], first: Start) -> Start:
     """The part of a command that earlier attempts did not store."""
     before: Any = run.before_command
-    command, config = _by_interrupt_id(first.input, before), first.config
+    base, (command, config) = since[-1], _as_noted(first.input, first.config, before)
     spent, resume = await _spent(before, saver, base), command.resume
     if resume is not None and (spent or _took_an_answer(run, before, since)):
         config = without(config, STRICT_RESUME)
@@ -124,13 +147,13 @@ async def _remainder(
 
 
 def _took_an_answer(run: Run, before: Json, since: list[CheckpointTuple]) -> bool:
-    if run.options.durability == "exit" and any(_wrote(run, stored) for stored in since):
+    if run.options.durability == "exit" and any(_wrote(run, each) for each in since):
         return True  # A subgraph has moved on, and only where it got to was stored.
     return _all_answers(since) > before["answers"]
 
 
-def _unspent(answers: Json, spent: set[str]) -> Json:
-    return {key: answer for key, answer in answers.items() if key not in spent}
+def _unspent(by_id: Json, spent: set[str]) -> Json:
+    return {key: answer for key, answer in by_id.items() if key not in spent}
 
 
 async def _withdraw_bare_answer(saver: Any, base: CheckpointTuple) -> None:
@@ -143,20 +166,23 @@ async def _withdraw_bare_answer(saver: Any, base: CheckpointTuple) -> None:
 async def _spent(before: Json, saver: Any, base: CheckpointTuple) -> set[str]:
     spent, thread_id = set(), base.config["configurable"]["thread_id"]
     for interrupt_id, places in before["waiting"].items():
-        for address, task_id, answers in places:
-            stored = await saver.aget_tuple({"configurable": {"thread_id": thread_id, **address}})
-            if stored and (_answers(stored, task_id) > answers or _has_output(stored, task_id)):
+        for address, task_id, count in places:
+            found = await saver.aget_tuple({"configurable": {"thread_id": thread_id, **address}})
+            if found and (
+                len(stored.answers(found, task_id)) > count or stored.has_output(found, task_id)
+            ):
                 spent.add(interrupt_id)
     return spent
 
 
-def _by_interrupt_id(command: Command, before: Any) -> Command:
-    """Address a bare answer to the waiting interrupt, so that no later one can take it."""
+def _as_noted(command: Command, config: Any, before: Any) -> tuple[Command, Any]:
+    """The command with each answer addressed to its own interrupt, and so to no later one."""
+    if (ids := before.get("ids")) is not None:
+        return answers.addressed(command, ids), without(config, STRICT_RESUME)
     waiting = before["waiting"]
-    if not (_is_bare(command.resume) and len(waiting) == 1 and is_map(waiting)):
-        return command
-    resume = dict.fromkeys(waiting, command.resume)
-    return Command(resume=resume, update=command.update, goto=command.goto)
+    if _is_bare(command.resume) and len(waiting) == 1 and is_map(waiting):
+        command = replace(command, resume=dict.fromkeys(waiting, command.resume))
+    return command, config
 
 
 async def _note(run: Run, before: Json) -> None:
@@ -167,25 +193,10 @@ async def _note(run: Run, before: Json) -> None:
 
 
 async def _since(saver: Any, base: CheckpointTuple) -> list[CheckpointTuple]:
-    """All that was written after the checkpoint, newest first, and then the checkpoint itself."""
-    limit, base_id = 2, base.checkpoint["id"]
-    while True:
-        found = await _newest(saver, base.config, limit)
-        if len(found) < limit or found[-1].checkpoint["id"] <= base_id:
-            return [*(stored for stored in found if stored.checkpoint["id"] > base_id), base]
-        limit *= 8
-
-
-async def _newest(saver: Any, config: Any, limit: int) -> list[CheckpointTuple]:
-    """The newest checkpoints of all namespaces.
-
-    It waits for the clock, since a subgraph's may be later than the head.
-    """
-    thread = {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
-    async with aclosing(saver.alist(thread, limit=limit)) as listed:
-        found = [stored async for stored in listed]
-    await clock.wait_until_after(max((each.checkpoint["id"] for each in found), default=None))
-    return found
+    """The checkpoint and those after it. It waits for the clock, as a subgraph's may be later."""
+    recent = await stored.since(saver, base)
+    await clock.wait_until_after(recent[0].checkpoint["id"])
+    return recent
 
 
 async def _at_breakpoint(
@@ -220,8 +231,8 @@ async def _just_ran(graph: Graph, snapshot: StateSnapshot) -> list[str]:
         previous = await graph.state(parent)
         if previous.metadata and previous.metadata["step"] + 1 == (snapshot.metadata or {})["step"]:
             return [task.name for task in previous.tasks]
-        if stored := await graph.checkpointer.aget_tuple(parent):
-            seen_before = stored.checkpoint["versions_seen"]
+        if found := await graph.checkpointer.aget_tuple(parent):
+            seen_before = found.checkpoint["versions_seen"]
     # With durability "exit", the checkpoints in between were not stored.
     latest = await graph.checkpointer.aget_tuple(snapshot.config)
     seen = latest.checkpoint["versions_seen"] if latest else {}
@@ -234,38 +245,19 @@ def _stops(breakpoints: str | Sequence[str], nodes: Sequence[str]) -> bool:
     )
 
 
-def _interrupts(stored: CheckpointTuple) -> Iterator[tuple[str, str]]:
-    for task_id, channel, value in stored.pending_writes or []:
-        if channel == INTERRUPT and not _has_output(stored, task_id):
-            for interrupt in value if isinstance(value, Sequence) else [value]:
-                yield task_id, interrupt.id
-
-
-def _answers(stored: CheckpointTuple, task_id: str) -> int:
-    writes = stored.pending_writes or []
-    return sum(
-        len(value) for task, channel, value in writes if (task, channel) == (task_id, RESUME)
-    )
-
-
 def _all_answers(checkpoints: list[CheckpointTuple]) -> int:
-    writes = (write for stored in checkpoints for write in stored.pending_writes or [])
+    writes = (write for each in checkpoints for write in each.pending_writes or [])
     return sum(
         len(value) for task, name, value in writes if name == RESUME and task != COMMAND_TASK
     )
 
 
-def _wrote(run: Run, stored: CheckpointTuple) -> bool:
-    return stored.metadata.get("run_id") == str(run.pk)
+def _wrote(run: Run, checkpoint: CheckpointTuple) -> bool:
+    return checkpoint.metadata.get("run_id") == str(run.pk)
 
 
-def _has_output(stored: CheckpointTuple, task_id: str) -> bool:
-    writes = stored.pending_writes or []
-    return any(task == task_id and channel not in WRITES_IDX_MAP for task, channel, _ in writes)
-
-
-def _edits(stored: CheckpointTuple) -> int:
-    writes = stored.pending_writes or []
+def _edits(checkpoint: CheckpointTuple) -> int:
+    writes = checkpoint.pending_writes or []
     return sum(
         task == COMMAND_TASK and channel not in WRITES_IDX_MAP for task, channel, _ in writes
     )
@@ -273,10 +265,6 @@ def _edits(stored: CheckpointTuple) -> int:
 
 def _is_bare(resume: Any) -> bool:
     return resume is not None and not is_map(resume)
-
-
-def is_map(resume: Any) -> bool:
-    return isinstance(resume, dict) and all(map(_INTERRUPT_ID.fullmatch, resume))
 
 
 def _root_checkpoint_id(config: Any) -> str | None:

@@ -43,6 +43,26 @@ def test_a_decision_reaches_the_tool_call(client, operator, graph, fields, resul
     assert thread_id not in operator.get("inbox/").text
 
 
+@pytest.mark.parametrize("meanwhile", ["a run for tomorrow", "a message", "a malformed answer"])
+def test_a_request_stays_answerable(client, operator, meanwhile):
+    thread_id = paused(client, "support", say("Refund order 7"))
+    if meanwhile == "a run for tomorrow":
+        client.runs.create(thread_id, "support", input=say("Any news?"), after_seconds=86400)
+    elif meanwhile == "a message":
+        client.threads.update_state(thread_id, say("Please hurry"))
+    else:
+        with pytest.raises(Exception, match="TypeError"):
+            client.runs.wait(thread_id, "support", command={"resume": "yes"})
+    assert thread_id in operator.get("inbox/").text
+    assert "Open the request" in operator.read(f"threads/thread/{thread_id}/change/")
+
+    assert "Your answer was sent" in answer(operator, thread_id, decision="approve")
+
+    result = client.runs.join(thread_id, client.runs.list(thread_id)[0]["run_id"])
+    assert "Order 7 is refunded." in [message["content"] for message in result["messages"]]
+    assert thread_id not in operator.get("inbox/").text
+
+
 @pytest.mark.parametrize(
     ("graph", "fields", "complaint"),
     [

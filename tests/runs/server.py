@@ -45,6 +45,10 @@ class Server:
     def release(self, run):
         (self._notes / f"{run['thread_id']}.released").touch()
 
+    def rename_node(self, thread_id, renamed=True):
+        path = self._notes / f"{thread_id}.renamed"
+        path.touch() if renamed else path.unlink()
+
     def join(self, run):
         return self.client.runs.join(run["thread_id"], run["run_id"])
 

@@ -35,6 +35,12 @@ def from_before(node, **rest):
     return request
 
 
+def by_id_after_an_edit(client, thread_id):
+    request = by_id(p=1, q=1)(client, thread_id)
+    client.threads.update_state(thread_id, {"log": ["edit"]})
+    return request
+
+
 def after_editing_the_subgraph(rest):
     def request(client, thread_id):
         (task,) = client.threads.get_state(thread_id)["tasks"]
@@ -82,8 +88,9 @@ STORIES = {
         "a edit p=1 q=2 r=3 z",
         afterwards=[resume(2), resume(3)],
     ),
+    "resume by id after an edit": Story("questions", [INPUT, by_id_after_an_edit], "edit p=1", "q"),
     "resume at a breakpoint": Story(
-        "two_in_one", [INPUT | {"interrupt_before": ["both"]}, resume(1)], "", "q"
+        "two_in_one", [INPUT | {"interrupt_before": ["both"]}, resume(1)], "", "p"
     ),
     "resume in a task": Story("functional", [INPUT, resume(1)], "p=1 q=2", "", [resume(2)]),
     "resume with update": Story("questions", [INPUT, resume(1, **EDIT)], "edit p=1", "q"),

@@ -14,13 +14,14 @@ from agentserver.runtime import backends
 from threads.checkpoints import config, deletion, maintenance, portable
 from threads.checkpoints.draft import DraftSaver
 from threads.checkpoints.external import ExternalSaver
-from threads.checkpoints.fence import Fence, LeaseLost
+from threads.checkpoints.fence import Fence, LeaseLost, Listener
 from threads.checkpoints.run_saver import RunSaver
 
 __all__ = [
     "DraftSaver",
     "Fence",
     "LeaseLost",
+    "Listener",
     "copy_thread",
     "delete_threads",
     "draft",

@@ -87,6 +87,8 @@ class ExternalSaver(BaseCheckpointSaver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        if self._fence:
+            self._fence.listener.before_checkpoint(config, checkpoint["id"])
         await self._check_lease()
         put = self.inner.aput(without_secrets(config), checkpoint, metadata, new_versions)
         return await self._at_home(put)
@@ -99,6 +101,8 @@ class ExternalSaver(BaseCheckpointSaver):
         task_path: str = "",
     ) -> None:
         if writes:
+            if self._fence:
+                self._fence.listener.before_writes(config, task_id, writes)
             await self._check_lease()
             path = [task_path] if self._takes_task_path else []
             await self._at_home(self.inner.aput_writes(config, writes, task_id, *path))

@@ -1,12 +1,23 @@
 """The check that lets only a run's current attempt write checkpoints."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
 
 class LeaseLost(Exception):
     """This attempt no longer owns its run, so nothing was written."""
+
+
+class Listener:
+    """Is told what an attempt is about to store, and may refuse it by raising."""
+
+    def before_checkpoint(self, config: Any, checkpoint_id: str) -> None:
+        pass
+
+    def before_writes(self, config: Any, task_id: str, writes: Sequence[tuple[str, Any]]) -> None:
+        pass
 
 
 @dataclass(frozen=True)
@@ -16,6 +27,7 @@ class Fence:
     run_id: UUID
     statement: str
     parameters: dict[str, Any]
+    listener: Listener = field(default_factory=Listener)
 
     def lost(self) -> LeaseLost:
         return LeaseLost(f"This attempt no longer owns run {self.run_id}")

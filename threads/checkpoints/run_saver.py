@@ -13,7 +13,7 @@ from threads.checkpoints.batching import BatchWriter
 from threads.checkpoints.fence import Fence
 from threads.checkpoints.reading import Stored
 from threads.checkpoints.saver import Saver
-from threads.checkpoints.writing import Change, NewCheckpoint
+from threads.checkpoints.writing import Change, NewCheckpoint, NewWrites
 
 T = TypeVar("T")
 
@@ -68,6 +68,14 @@ class RunSaver(Saver):
         if change.address[:2] != (self._batch_key, ""):
             return False
         return isinstance(change, NewCheckpoint) or all(index >= 0 for index, *_ in change.writes)
+
+    def _new_checkpoint(self, config: Any, checkpoint: Any, *rest: Any) -> NewCheckpoint:
+        self._writer.fence.listener.before_checkpoint(config, checkpoint["id"])
+        return super()._new_checkpoint(config, checkpoint, *rest)
+
+    def _new_writes(self, config: Any, writes: Any, task_id: str, path: str) -> NewWrites:
+        self._writer.fence.listener.before_writes(config, task_id, writes)
+        return super()._new_writes(config, writes, task_id, path)
 
     def _run_id(self, metadata: CheckpointMetadata) -> UUID:
         return self._writer.fence.run_id

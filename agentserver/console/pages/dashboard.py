@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from agentserver.console import display, rollup
 from agentserver.console.display import admin_url
-from agentserver.console.pages import inbox, interruptions, workers
+from agentserver.console.pages import interruptions, workers
 from agentserver.console.reading import capped_count
 from agentserver.console.site import page, render
 from agentserver.console.tables import related
@@ -17,6 +17,7 @@ from crons import outcomes
 from crons.models import Cron
 from runs.models import Run, RunStatus, WorkerProcess
 from threads.models import Thread
+from threads.questions import answerable
 from webhooks.models import Delivery
 
 
@@ -74,7 +75,7 @@ def _slots() -> Stat:
 
 
 def _waiting() -> Stat:
-    count = capped_count(inbox.waiting())
+    count = capped_count(answerable())
     return Stat(
         "Need a human", count, "waiting threads", admin_url("inbox"), _if_any(count, "warn")
     )

@@ -5,7 +5,6 @@ from uuid import UUID
 
 from django.contrib import messages
 from django.db import transaction
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
@@ -15,18 +14,17 @@ from agentserver.api.errors import Conflict, describe_error
 from agentserver.console import display, followups, questions, reading, thread_state, transcript
 from agentserver.console.site import page, render, require
 from threads import access
-from threads.models import Thread, ThreadStatus
+from threads.models import Thread
+from threads.questions import answerable
 
 _CONTEXT_MESSAGES = 6
 
 
-def waiting() -> QuerySet[Thread]:
-    return Thread.objects.filter(status=ThreadStatus.INTERRUPTED, waiting_since__isnull=False)
-
-
 @page("inbox/", "inbox", "threads.view_thread")
 def inbox(request: HttpRequest) -> HttpResponse:
-    threads = waiting().defer("values", "interrupts").annotate(stored=reading.RawJson("interrupts"))
+    threads = (
+        answerable().defer("values", "interrupts").annotate(stored=reading.RawJson("interrupts"))
+    )
     found = reading.page_of(request, threads, "waiting_since", 25)
     entries = [_entry(thread) for thread in found.rows]
     return render(request, "console/inbox.html", "Approval inbox", page=found, entries=entries)
@@ -48,7 +46,7 @@ def answer(request: HttpRequest, pk: UUID) -> HttpResponse:
     if request.method == "POST":
         return _submit_answer(request, pk)
     thread = access.find(pk)
-    if thread.unfinished_runs or not thread.interrupts:
+    if thread.is_working or not thread.interrupts:
         messages.info(request, "This thread is not waiting for an answer.")
         return _to_thread(pk)
     return _form(request, thread, questions.from_interrupts(thread.interrupts))

@@ -51,7 +51,7 @@ class PythonGraph(Graph):
     @property
     def outline(self) -> Outline:
         if not isinstance(pregel := self._pregel, Pregel):
-            return Outline([], (), (), [], set())
+            return Outline([], (), (), [], set(), set())
         state, output = pregel.stream_channels_asis, pregel.output_channels
         has_keys = not (isinstance(state, str) or isinstance(output, str))
         return Outline(
@@ -60,6 +60,7 @@ class PythonGraph(Graph):
             interrupt_after=pregel.interrupt_after_nodes,
             private_keys=[key for key in state if key not in output] if has_keys else [],
             untracked_keys={k for k, v in pregel.channels.items() if isinstance(v, UntrackedValue)},
+            graph_nodes={k for k, v in pregel.nodes.items() if isinstance(v.bound, Pregel)},
         )
 
     def subgraphs(self, namespace: str | None = None, *, recurse: bool = False) -> dict[str, Graph]:

@@ -10,8 +10,9 @@ from agentserver.protocols.events import errors, wire
 from agentserver.protocols.events.translation import Translator as ProtocolTranslator
 from agentserver.protocols.events.wire import Namespace, Topic
 from runs import admission
-from runs.execution import drivers, resumption
+from runs.execution import drivers
 from runs.execution.attempt import Attempt
+from threads.commands import is_map
 from threads.snapshots import Summary
 
 NAME = admission.EVENT_DRIVER
@@ -61,7 +62,7 @@ class EventDriver(drivers.Driver):
         resume = (self.options.command or {}).get("resume")
         if resume is None:
             return []
-        if resumption.is_map(resume):
+        if is_map(resume):
             return list(resume)
         waiting = (await graph.state(head)).interrupts
         # LangGraph refuses a bare answer when several are waiting.

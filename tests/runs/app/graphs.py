@@ -144,6 +144,52 @@ async def functional(_):
     return {"log": [await _asking("p"), await _asking("q")]}
 
 
+def _pay(state):
+    answer = interrupt(f"refund {state.get('do', 5)}?")
+    mishaps.note(configured("thread_id"), "paid")
+    if answer == "too soon" and not mishaps.is_released(configured("thread_id")):
+        raise ConnectionError("the bank is closed")
+    return {"log": [answer if answer == "too soon" else answer["decision"]]}
+
+
+def _second_of_two(state):
+    first = interrupt("first")
+    return {"log": [first, interrupt("second")["decision"]]}
+
+
+def _calling(inner):
+    """A node whose subgraph nothing can find beforehand, as with an agent that is a tool."""
+    hidden = {"graph": inner}
+
+    async def call(state):
+        result = await hidden.get("graph").ainvoke({"do": state.get("do", 5)})
+        mishaps.note(configured("thread_id"), "returned")
+        return {"log": result["log"]}
+
+    return call
+
+
+async def _slow(state):
+    await until_released()
+    return {"log": ["slow"]}
+
+
+def shaped(config):
+    """Asks in the shape that the run names. A file renames its node, as a deploy would."""
+    given = config["configurable"]
+    renamed = (mishaps.NOTES / f"{given.get('thread_id')}.renamed").exists()
+    flat = chain(("confirm" if renamed else "ask", _pay), step("y"))
+    return {
+        "flat": flat,
+        "nested": nested(flat),
+        "hidden": nested(_calling(flat)),
+        "deep": nested(_calling(nested(flat))),
+        "second": chain(("ask", _second_of_two)),
+        "fails later": nested(chain(ask("p"), ("check", lambda state: 1 / 0))),
+        "beside": side_by_side(ask("p"), ("slow", _slow)),
+    }[given.get("shape", "flat")]
+
+
 def model(state):
     """Like a provider, it refuses a history with a tool call that has no result."""
     messages = state["messages"]
