@@ -1,8 +1,10 @@
 """Finding runs whose worker has stopped renewing their lease."""
 
 import logging
+import time
 from dataclasses import replace
 from datetime import timedelta
+from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
@@ -17,6 +19,8 @@ from threads import access
 logger = logging.getLogger(__name__)
 
 _MOST_AT_ONCE = 500
+_LONGEST_PAUSE_SECONDS = 3
+_TIME_TO_RENEW_SECONDS = 10
 
 
 def recover_lapsed() -> int:
@@ -27,7 +31,33 @@ def recover_lapsed() -> int:
         Run.objects.filter(pk=OuterRef("pk"), started_at__gt=restart)
     )
     lapsed = Lease.objects.alias(restart=restart).filter(had_its_turn, expires_at__lt=Now())
-    return sum(map(_recover_or_skip, lapsed.order_by("expires_at")[:_MOST_AT_ONCE]))
+    found = list(lapsed.order_by("expires_at")[:_MOST_AT_ONCE])
+    return sum(map(_recover_or_skip, found)) if _outages.workers_had_their_turn() else 0
+
+
+class _Outages:
+    """Notices a failover or a freeze, which unlike a restart leaves no trace in the database."""
+
+    def __init__(self) -> None:
+        self._writable_at: float | None = None
+        self._waiting_until = 0.0
+
+    def workers_had_their_turn(self) -> bool:
+        """Whether workers have had time to renew their leases since the last outage."""
+        require_writable()
+        now, last = time.monotonic(), self._writable_at
+        self._writable_at = now
+        if last and now - last > max(_LONGEST_PAUSE_SECONDS, settings.LEASE_SECONDS / 2):
+            self._waiting_until = now + min(settings.LEASE_SECONDS, _TIME_TO_RENEW_SECONDS)
+        return now >= self._waiting_until
+
+
+_outages = _Outages()
+
+
+def require_writable() -> None:
+    """Raise a database fault unless PostgreSQL takes writes. It changes nothing."""
+    Lease.objects.filter(pk=UUID(int=0)).update(attempt=0)
 
 
 def _recover_or_skip(lease: Lease) -> bool:

@@ -9,9 +9,13 @@ from django.core.cache import cache
 from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
+from agentserver import redis
+
 
 def increment(key: str, seconds: int) -> int:
     """Add one to a counter that expires after `seconds`. It returns 0 while Redis is down."""
+    if redis.is_silent():
+        return 0
     cache.add(key, 0, timeout=seconds)
     try:
         return cache.incr(key) or 0

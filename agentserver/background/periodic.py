@@ -1,4 +1,4 @@
-"""Periodic tasks: Celery beat sends them, and the worker inside its process does them."""
+"""Periodic tasks: Celery beat starts them in its own process."""
 
 import logging
 import threading

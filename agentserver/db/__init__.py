@@ -2,7 +2,7 @@
 
 from agentserver.db.functions import ClockTimestamp, IdleTransactionLimit, evaluate, now
 from agentserver.db.outage import DATABASE_FAULTS, count_fault, retry_during_outage
-from agentserver.db.pool import close_pool, usage
+from agentserver.db.pool import close_pool, usage, use_on_this_thread
 from agentserver.db.sql import execute
 from agentserver.db.threads import (
     call,
@@ -32,4 +32,5 @@ __all__ = [
     "submit",
     "submit_request",
     "usage",
+    "use_on_this_thread",
 ]

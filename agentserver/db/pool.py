@@ -4,36 +4,41 @@ Other threads keep Django's usual connection each. So a graph that uses its own 
 a connection while it waits for a language model, takes nothing from checkpoints or requests.
 """
 
-import select
 import time
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import psycopg
 from django.conf import settings
 from django.db import connections
 from psycopg_pool import ConnectionPool, PoolTimeout
 
+from agentserver.db.connection import Connection
+
 _LONGEST_WAIT_SECONDS = 60
 
 _pools: dict[str, ConnectionPool] = {}
 
 
-def use_on_this_thread() -> None:
-    """Have this thread borrow a connection at each first query, and return it at `close()`."""
+def use_on_this_thread(*, shared: bool = True) -> None:
+    """Have this thread borrow a connection at each first query, and return it at `close()`.
+
+    Unless `shared`, the thread has a pool of one to itself, and never waits for another.
+    """
     plain: Any = connections["default"]
     pool = {
         "name": "agentserver",
-        "connection_class": _Connection,
+        "connection_class": Connection,
         "min_size": 0,
-        "max_size": settings.POSTGRES_POOL_SIZE,
+        "max_size": settings.POSTGRES_POOL_SIZE if shared else 1,
         # Each waiter asks for a new attempt every second, so no back-off outlasts an outage.
         "timeout": 1,
         "reconnect_timeout": 0,
     }
     options = {**plain.settings_dict["OPTIONS"], "pool": pool}
     ours = {"OPTIONS": options, "CONN_MAX_AGE": 0, "CONN_HEALTH_CHECKS": False}
-    connections["default"] = _pooled(plain.__class__)({**plain.settings_dict, **ours})
+    connections["default"] = wrapper = _pooled(plain.__class__)({**plain.settings_dict, **ours})
+    wrapper._connection_pools = _pools if shared else {}
 
 
 def usage() -> tuple[int, int]:
@@ -47,40 +52,9 @@ def close_pool() -> None:
         pool.close()
 
 
-class _Connection(psycopg.Connection[Any]):
-    last_failure: ClassVar[tuple[float, str]] = (0, "")
-    """When and why connecting last failed. The pool itself tells a waiter only of a timeout."""
-
-    @classmethod
-    def connect(cls, *args: Any, **kwargs: Any) -> Self:
-        try:
-            connection = super().connect(*args, **kwargs)
-        except psycopg.OperationalError as error:
-            cls.last_failure = time.monotonic(), str(error)
-            raise
-        if settings.PREPARED_STATEMENTS and not connection.is_behind_a_pooler():
-            connection.prepare_threshold = 1
-        return connection
-
-    def is_behind_a_pooler(self) -> bool:
-        """Whether a pooler is in between.
-
-        It announces a process id of its own, and may change the backend at any commit.
-        """
-        return self.execute("SELECT pg_backend_pid()").fetchone() != (self.info.backend_pid,)
-
-    def was_hung_up_on(self) -> bool:
-        """Whether the server has closed this idle connection, which then has something to read."""
-        poller = select.poll()
-        poller.register(self.fileno(), select.POLLIN)
-        return bool(poller.poll(0))
-
-
 @cache
 def _pooled(backend: Any) -> Any:
     class PooledDatabaseWrapper(backend):
-        _connection_pools = _pools
-
         def get_new_connection(self, parameters: Any) -> Any:
             """Wait long for a busy pool, but fail within seconds if PostgreSQL is away.
 
@@ -91,13 +65,13 @@ def _pooled(backend: Any) -> Any:
                 try:
                     connection = super().get_new_connection(parameters)
                 except PoolTimeout:
-                    failed_at, cause = _Connection.last_failure
+                    failed_at, cause = Connection.last_failure
                     if failed_at > began:
                         raise psycopg.OperationalError(cause) from None
                     if time.monotonic() - began > _LONGEST_WAIT_SECONDS:
                         raise psycopg.OperationalError("every connection is busy") from None
                     continue
-                if not connection.was_hung_up_on():
+                if connection.is_fit(began):
                     return connection
                 connection.close()
                 self.pool.putconn(connection)

@@ -41,6 +41,8 @@ async def pages(thread_id: str, after: EventId) -> AsyncIterator[list[Entry]]:
 
 
 def newest_id(thread_id: object) -> EventId:
+    if redis.is_silent():
+        return BEGINNING
     try:
         newest: Any = redis.client().eval(scripts.NEWEST_ID, 1, stream_key(thread_id))
     except redis.REDIS_FAULTS:

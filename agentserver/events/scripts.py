@@ -5,7 +5,8 @@ local stream, size = KEYS[1], KEYS[2]
 local id, header, body, notice, lifetime, most_bytes, oldest_age, only_if_present = unpack(ARGV)
 if only_if_present == '1' and redis.call('EXISTS', stream) == 0 then return end
 local now = redis.call('TIME')[1]
-if type(redis.pcall('XADD', stream, id, 'h', header, 't', now, 'b', body)) == 'string' then
+local added = redis.pcall('XADD', stream, id, 'h', header, 't', now, 'b', body)
+if type(added) == 'string' then
   local bytes = redis.call('INCRBY', size, #body)
   while bytes > tonumber(most_bytes) or oldest_age ~= '' do
     local head = redis.call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
@@ -16,6 +17,8 @@ if type(redis.pcall('XADD', stream, id, 'h', header, 't', now, 'b', body)) == 's
   end
   redis.call('PEXPIRE', stream, lifetime)
   redis.call('PEXPIRE', size, lifetime)
+elseif not string.find(added.err, 'equal or smaller') then
+  return added
 elseif only_if_present == '1' then
   return
 end

@@ -87,7 +87,10 @@ def flush() -> Future[None]:
     """Done when all that was handed over before it is in Redis, or has been given up."""
     done: Future[None] = Future()
     done.set_running_or_notify_cancel()
-    _writer().jobs.put(done)
+    if redis.takes_no_writes():
+        done.set_result(None)
+    else:
+        _writer().jobs.put(done)
     return done
 
 
@@ -109,7 +112,7 @@ class _Writer:
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._connection: Any = redis.client().connection_pool.make_connection()
-        self._has_script = False
+        self._epoch, self._has_script = redis.epoch(), False
         self._failing_since: float | None = None
         threading.Thread(target=self._run, name="events", daemon=True).start()
 
@@ -132,7 +135,8 @@ class _Writer:
 
         In a longer outage, readers see a gap and runs go on.
         """
-        while commands:
+        while commands and not redis.is_silent():
+            began = time.monotonic()
             try:
                 self._execute(commands)
                 self._failing_since = None
@@ -141,7 +145,7 @@ class _Writer:
                 self._connection.disconnect()  # Replies may be left unread.
                 self._has_script = False
                 if self._failing_since is None:
-                    self._failing_since = time.monotonic()
+                    self._failing_since = began
                     logger.warning("Redis is not taking stream events: %s", error)
                 if time.monotonic() - self._failing_since > _RETRY_SECONDS:
                     return
@@ -150,6 +154,9 @@ class _Writer:
     def _execute(self, commands: list[Command]) -> None:
         """Send commands on the writer's own connection, which costs less than a pipeline."""
         connection = self._connection
+        if self._epoch != (epoch := redis.epoch()):
+            connection.disconnect()
+            self._epoch, self._has_script = epoch, False
         if not self._has_script:
             commands = [("SCRIPT LOAD", scripts.APPEND), *commands]
         connection.send_packed_command(connection.pack_commands(commands), check_health=False)

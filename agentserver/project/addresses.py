@@ -109,6 +109,8 @@ def django_database(uri: str) -> dict[str, Any]:
         raise ValueError("it is malformed; percent-encode any / ? or # in its password") from None
     database: dict[str, Any] = {**parsed, **{name.upper(): hosts[name] for name in hosts}}
     options = {**_POSTGRES_TIMEOUTS, **database.get("OPTIONS", {})}
+    if several:  # Otherwise libpq would settle for the first host, even if that is a standby.
+        options.setdefault("target_session_attrs", "read-write")
     if ssl := options.pop("ssl", None):  # As asyncpg and JDBC spell it.
         options.setdefault("sslmode", "require" if ssl in (True, "true") else ssl)
     for name in options.keys() - _NOT_FOR_LIBPQ:

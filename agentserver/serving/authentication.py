@@ -44,7 +44,7 @@ def guarding(
         def authenticate() -> Awaitable[Caller]:
             if handler:
                 return handler.caller(_request(scope, body, custom))
-            return db.run(apikeys.authenticate, scope)
+            return db.run_request(apikeys.authenticate, scope)
 
         if scope["type"] == "websocket":
             scope["authenticate"] = authenticate  # For each later command.

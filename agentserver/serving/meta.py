@@ -2,7 +2,6 @@
 
 from importlib.metadata import version
 
-from django.db import connection
 from django.http import HttpResponse
 from django.template.loader import render_to_string
 from django.urls import path
@@ -17,6 +16,7 @@ from agentserver.encoding import Json
 from agentserver.project import http
 from agentserver.serving import openapi
 from agentserver.serving.monitoring.exposition import Metrics
+from runs import recovery
 
 
 class PublicView(ApiView):
@@ -31,15 +31,14 @@ class HealthOptions(Options):
 class Health(PublicView):
     @endpoint(query=HealthOptions, tags=["system"])
     def get(self, request: Request, query: Json) -> HttpResponse:
-        """Whether this process is serving."""
+        """Whether this process is serving and, if asked, can write to PostgreSQL and Redis."""
         if query["check_db"] and not http.config().disable_meta:
-            with connection.cursor() as cursor:
-                cursor.execute("SELECT 1")
+            recovery.require_writable()
         if query["check_redis"] and not http.config().disable_meta:
             try:
-                redis.client().ping()
+                redis.try_a_write()
             except redis.REDIS_FAULTS:
-                return reply({"detail": "Redis is unavailable."}, 503)
+                return reply({"detail": "Redis is unavailable, or takes no writes."}, 503)
         return reply({"ok": True})
 
 

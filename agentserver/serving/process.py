@@ -22,7 +22,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.urls import get_resolver
 
-from agentserver import db, project
+from agentserver import db, project, redis
 from agentserver.auth.models import Secret
 from agentserver.background import eventloop, lifespan
 from agentserver.background.lifespan import Role
@@ -50,6 +50,7 @@ async def serving(role: Role) -> AsyncIterator[None]:
     # Off the loop, since modules that call asyncio.run() as they load are common.
     await asyncio.to_thread(extensions.load, role)
     await db.run(_check_database)
+    redis.start_watching()
     async with reporting.running(role), lifespan.holding(role), extensions.running(role):
         if role == "api":
             get_resolver().check()

@@ -1,6 +1,7 @@
-"""`celery -A agentserver beat`, with a worker inside it that does the periodic tasks.
+"""`celery -A agentserver beat`, which does the periodic tasks in its own process.
 
-They are kept from the workers that execute runs, where a graph could starve them.
+They are kept from the workers that execute runs, where a graph could starve them. A small Celery
+worker beside beat takes the hints with which other processes ask for a task at once.
 """
 
 import asyncio
@@ -26,7 +27,17 @@ logger = logging.getLogger(__name__)
 _STOP_SECONDS = 5
 
 
-class Scheduler(beat.Scheduler):
+class LocalScheduler(beat.Scheduler):
+    """Starts each due task without the broker, so that crons and webhooks need no Redis."""
+
+    producer = None
+
+    def apply_async(self, entry: Any, producer: Any = None, advance: bool = True, **_: Any) -> Any:
+        entry = self.reserve(entry) if advance else entry
+        return self.app.tasks[entry.task].apply()
+
+
+class Scheduler(LocalScheduler):
     """Beat's scheduler, with no file of its own: whatever is due is written in PostgreSQL."""
 
     resources = ExitStack()
@@ -54,7 +65,6 @@ def _entry(name: str, interval: float) -> dict[str, Any]:
     return {
         "task": name,
         "schedule": interval,
-        "options": {"queue": periodic.QUEUE, "expires": interval + 60},
         # Due at once, or a scheduler that restarts more often than the interval would never do it.
         "last_run_at": datetime.fromtimestamp(0, UTC),
     }
@@ -64,7 +74,7 @@ def _entry(name: str, interval: float) -> dict[str, Any]:
 async def in_this_process(*other_queues: str) -> AsyncIterator[None]:
     """Beat and its worker on threads, for a script that is a whole deployment."""
     autodiscover_modules("tasks")
-    service = beat.EmbeddedService(app, thread=True, scheduler_cls="celery.beat:Scheduler")
+    service = beat.EmbeddedService(app, thread=True, scheduler_cls=LocalScheduler)
     service.start()
     async with consuming(periodic.QUEUE, *other_queues):
         try:

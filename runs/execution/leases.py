@@ -66,15 +66,16 @@ class LeaseKeeper:
         self._thread.join(settings.LEASE_SECONDS)
 
     def _keep(self) -> None:
+        db.use_on_this_thread(shared=False)
         while not self._stopping:
             self._due.clear()
             try:
                 self._renew(self._attempts())
             except DATABASE_FAULTS as error:
                 logger.warning("Leases cannot be renewed: %s", error)
-                connection.close()
             except Exception:
                 logger.exception("Leases cannot be renewed")
+            connection.close()
             self._due.wait(min(1, settings.LEASE_SECONDS / 5))
         with suppress(*DATABASE_FAULTS):
             WorkerProcess.objects.filter(pk=self.name).delete()
@@ -99,8 +100,9 @@ class LeaseKeeper:
         while not self._stopping:
             with suppress(*redis.REDIS_FAULTS), redis.client().pubsub() as subscription:
                 subscription.subscribe(wakeups.stop_channel())
-                while not self._stopping:
-                    message = subscription.get_message(ignore_subscribe_messages=True, timeout=5)
+                epoch = redis.epoch()
+                while not self._stopping and epoch == redis.epoch():
+                    message = subscription.get_message(ignore_subscribe_messages=True, timeout=1)
                     if message and self._holds(message["data"].decode()):
                         self._due.set()
             time.sleep(0.5)

@@ -11,7 +11,7 @@ from typing import Any
 
 from django.conf import settings
 
-from agentserver import db
+from agentserver import db, redis
 from agentserver.background import eventloop
 from agentserver.db import DATABASE_FAULTS
 from agentserver.db.appconnections import ClosingExecutor
@@ -92,9 +92,9 @@ class Worker:
                 continue
             if claimed and self._may_have_left_work and self._leases.others_have_room:
                 wakeups.call_a_worker(passed_on=True)  # One hint may stand for many runs.
-            # Looking unasked covers delayed runs and lost hints.
+            # Looking unasked covers delayed runs and lost hints, and is all there is without Redis.
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS):
+                async with asyncio.timeout(_LOOK_SECONDS / (20 if redis.takes_no_writes() else 1)):
                     await self._woken.wait()
 
     def _claim(self, slots: int) -> list[Attempt]:

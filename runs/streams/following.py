@@ -93,6 +93,8 @@ class _Follower:
         If Redis stays away this gives up, and what was missed shows as a gap later.
         """
         for tries in range(_READ_TRIES):
+            if redis.is_silent():
+                break
             try:
                 async for entries in reader.pages(self.thread_id, self._position):
                     self._position = entries[-1].last

@@ -64,7 +64,7 @@ class _Hub:
         self._last_news: dict[bytes, float] = {}
         """For each confirmed subscription, when that was or when it last brought a message."""
         self._connection: Any = None
-        self._heard_at = 0.0
+        self._heard_at, self._epoch = 0.0, 0
         # An empty context, so that these outlive the request that happened to start them.
         self._tasks = [
             asyncio.create_task(work, context=contextvars.Context())
@@ -88,6 +88,7 @@ class _Hub:
         pool: Any = redis.async_client().connection_pool
         while True:
             connection = pool.connection_class(**{**pool.connection_kwargs, "socket_timeout": None})
+            self._epoch = redis.epoch()
             try:
                 await asyncio.wait_for(connection.connect(), _SILENCE_SECONDS)
                 await self._listen(connection)
@@ -121,7 +122,8 @@ class _Hub:
         checked_at = time.monotonic()
         while True:
             await asyncio.sleep(_CHECK_SECONDS_WITHOUT_REDIS)
-            if self._connection and time.monotonic() - checked_at < _CHECK_SECONDS:
+            is_told = self._connection and not redis.takes_no_writes()
+            if is_told and time.monotonic() - checked_at < _CHECK_SECONDS:
                 continue
             try:
                 await self._tend_subscriptions()
@@ -133,7 +135,8 @@ class _Hub:
             checked_at = time.monotonic()
 
     async def _tend_subscriptions(self) -> None:
-        if self._connection and time.monotonic() - self._heard_at > _SILENCE_SECONDS:
+        is_silent = time.monotonic() - self._heard_at > _SILENCE_SECONDS
+        if self._connection and (is_silent or self._epoch != redis.epoch()):
             await self._connection.disconnect(nowait=True)
         # Left until now, since a client's next turn on the thread is often moments away.
         if unwatched := [channel for channel, watches in self.watches.items() if not watches]:

@@ -55,6 +55,7 @@ def test_a_one_node_run(counted, way, most_statements, most_commands):
 
     # What runs on a timer, such as renewing leases, is no cost of a run.
     timed = ("runs_workerprocess", "pg_postmaster_start_time", "pg_backend_pid")
+    timed += ('UPDATE "runs_lease" SET "attempt"',)
     of_runs = {sql: calls for sql, calls in statements.items() if not any(t in sql for t in timed)}
     print(way, sum(of_runs.values()) / RUNS, commands)
     assert sum(of_runs.values()) // RUNS <= most_statements, of_runs

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from itertools import groupby
+from itertools import groupby, takewhile
 
 FINAL = {"success", "error", "timeout", "interrupted", "rollback"}
 
@@ -50,7 +50,9 @@ class _History:
         yield from self._order(thread["thread_id"], [run.run_id for run in runs])
         expected = []
         for run in runs:
-            if self.endings[run.run_id] != ["rollback"]:
+            if self.endings[run.run_id] == ["interrupted"]:  # It keeps its first few steps.
+                expected += takewhile(_applied(state["values"]).__contains__, run.adds)
+            elif self.endings[run.run_id] != ["rollback"]:
                 expected += run.adds
             yield from (f"run {run.run_id}: {each}" for each in self._run(run, expected))
         if (held := _applied(state["values"])) != expected:

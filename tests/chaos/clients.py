@@ -43,8 +43,8 @@ class Client:
 
     def converse(self):
         self.open_thread()
-        turns = [self.double_text, self.answer_questions, self.wait, self.take_back]
-        for turn in self._random.choices(turns, weights=[4, 4, 1, 1], k=5):
+        turns = [self.double_text, self.answer_questions, self.wait, self.take_back, self.stop]
+        for turn in self._random.choices(turns, weights=[4, 4, 1, 1, 1], k=5):
             turn()
 
     def open_thread(self):
@@ -59,8 +59,24 @@ class Client:
     def answer_questions(self):
         turn, first, second = (self._new_id()[:8] for _ in range(3))
         self._stream(_input(turn, asks=True), _steps(turn, "input", "one", "two"))
-        self._stream({"command": {"resume": first}}, _steps(turn, f"approve {first}"))
-        self._stream({"command": {"resume": second}}, _steps(turn, f"confirm {second}", "three"))
+        self._answer(first, _steps(turn, f"approve {first}"))
+        self._answer(second, _steps(turn, f"confirm {second}", "record", "three"))
+
+    def _answer(self, answer, adds):
+        """One time in three it is a double click, whose second half must answer nothing."""
+        given = {"command": {"resume": answer}}
+        if self._random.randrange(3):
+            return self._stream(given, adds)
+        click = self._body(given) | {"thread_id": self.thread_id}
+        first, second = (run["run_id"] for run in self._post("/runs/batch", [click, click]).json())
+        once, again = Accepted(first, adds), Accepted(second, [], {"error"})
+        self.threads[self.thread_id] += [once, again]
+        self.accepted += 2
+        self.follow(once)
+        join = f"{self._runs}/{second}/join"
+        refusal = self._retrying(lambda url: _checked(self._http.get(url + join))).json()
+        assert refusal["__error__"]["error"] == "UnknownInterruptError", refusal
+        return None
 
     def wait(self):
         turn = self._new_id()[:8]
@@ -73,6 +89,13 @@ class Client:
         reply = self._post(f"{self._runs}/{run.run_id}/cancel?action=rollback", allowed=404)
         # A 404 says that it has ended, perhaps by an earlier try whose answer was lost.
         run.may_end = {"rollback"} if reply.is_success else {"rollback", "success"}
+        self.wait()
+
+    def stop(self):
+        run = self.send()
+        time.sleep(self._random.uniform(0, 0.2))
+        reply = self._post(f"{self._runs}/{run.run_id}/cancel?action=interrupt", allowed=404)
+        run.may_end = {"interrupted"} if reply.is_success else {"interrupted", "success"}
         self.wait()
 
     def send(self, held=False, **options):

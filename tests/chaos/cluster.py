@@ -5,7 +5,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tests.harness import Deployment, eventually, scratch_dir
+from tests.harness import eventually, scratch_dir
+from tests.harness.failover import FailoverDeployment
 
 CONFIG = Path(__file__).parent / "app/langgraph.json"
 
@@ -17,9 +18,7 @@ QUICK_RECOVERY = {"AGENTSERVER_LEASE_SECONDS": 4, "BG_JOB_MAX_RETRIES": 1000}
 def deployed(env):
     journal = scratch_dir() / "journal"
     journal.touch()
-    with Deployment(CONFIG, {"CHAOS_JOURNAL": journal, **env}, private_services=True) as deployment:
-        # The tests' PostgreSQL otherwise answers before it has written a commit down.
-        deployment.sql("ALTER DATABASE postgres SET synchronous_commit = on")
+    with FailoverDeployment(CONFIG, {"CHAOS_JOURNAL": journal, **env}) as deployment:
         deployment.journal = journal
         yield deployment
 
@@ -76,6 +75,30 @@ class Cluster:
         self.deployment.postgres.child.wait(120)
         self._bring_back(self.deployment.postgres)
 
+    def fail_over_postgres(self):
+        with self.deployment.postgres_demoted() as old:
+            self._last(0, 2)
+        self._last(2, 4)
+        old.stop()
+
+    def freeze_postgres(self):
+        with self.deployment.frozen(self.deployment.postgres):
+            self._last(3, 12)
+
+    def demote_redis(self):
+        with self.deployment.redis_demoted() as old:
+            self._last(0, 3)
+        self._last(2, 4)
+        old.stop()
+
+    def fill_redis(self):
+        with self.deployment.redis_full():
+            self._last(1, 6)
+
+    def freeze_redis(self):
+        with self.deployment.frozen(self.deployment.valkey):
+            self._last(3, 10)
+
     def runs_of(self, worker):
         query = "SELECT run_id::text FROM runs_run WHERE status = 'running' AND worker LIKE %s"
         return [run_id for (run_id,) in self.deployment.sql(query, [f"%:{worker.pid}:%"])]
@@ -90,8 +113,12 @@ class Cluster:
         self.workers[self.workers.index(worker)] = self.deployment.start_worker()
 
     def _bring_back(self, service):
-        time.sleep(self._random.uniform(0, 3))
+        self._last(0, 3)
         service.start()
+
+    def _last(self, least, most):
+        """Lets the fault last for some seconds."""
+        time.sleep(self._random.uniform(least, most))
 
 
 FAULTS = (
@@ -103,4 +130,9 @@ FAULTS = (
     Cluster.restart_redis,
     Cluster.restart_postgres,
     Cluster.crash_postgres,
+    Cluster.fail_over_postgres,
+    Cluster.freeze_postgres,
+    Cluster.demote_redis,
+    Cluster.fill_redis,
+    Cluster.freeze_redis,
 )

@@ -66,8 +66,17 @@ def question(node):
     return run
 
 
+async def record(state):
+    step = begin("record")
+    await asyncio.sleep(0.02)
+    return {"log": [{"what": f"{state['turn']} record", **step}]}
+
+
 inner = (
-    StateGraph(Turn).add_node("confirm", question("confirm")).add_edge(START, "confirm").compile()
+    StateGraph(Turn)
+    .add_sequence([("confirm", question("confirm")), ("record", record)])
+    .add_edge(START, "confirm")
+    .compile()
 )
 
 
