@@ -6,6 +6,7 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from http.client import responses
 from typing import Any
 
 from daphne.endpoints import build_endpoint_description_strings
@@ -106,6 +107,10 @@ class _Request(WebRequest):
             self.channel.loseConnection()
         else:
             super().requestReceived(*arguments)
+
+    def setResponseCode(self, code: int, message: bytes | None = None) -> None:
+        # Twisted has no phrase for the newer codes, such as 422 and 429.
+        super().setResponseCode(code, message or responses.get(code, "").encode())
 
     def connectionLost(self, reason: Any) -> None:
         if self.flow:

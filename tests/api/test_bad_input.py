@@ -1,5 +1,6 @@
 """Bad input is a 4xx that names the field. It is never a 500, and it changes nothing."""
 
+from http import HTTPStatus
 from uuid import uuid4
 
 import pytest
@@ -165,3 +166,8 @@ def test_what_a_reducer_refuses_fails_the_run_and_spares_the_thread(client, thre
     assert "__error__" in client.runs.wait(thread_id, "script", raise_error=False, **bad)
     assert client.threads.get_state(thread_id)["values"] == {"log": ["done"]}
     assert client.runs.wait(thread_id, "script", input={}) == {"log": ["done", "done"]}
+
+
+def test_a_refusal_has_its_standard_reason_phrase(http):
+    reply = http.post("/threads/search", json={"limit": 0})
+    assert (reply.status_code, reply.reason_phrase) == (422, HTTPStatus(422).phrase)
