@@ -3,6 +3,7 @@
 An app may use names such as DATABASE_URI for itself. Ours begin with AGENTSERVER_, and win.
 """
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from urllib.parse import parse_qsl, urlencode
 import dj_database_url
 from psycopg import ProgrammingError
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from redis.connection import parse_url
+from redis.asyncio import SSLConnection
+from redis.connection import parse_url, to_bool
 
 from agentserver.project.env import ConfigError
 
@@ -28,6 +30,8 @@ _POSTGRES_TIMEOUTS = {"connect_timeout": 3, "keepalives_idle": 30, "tcp_user_tim
 _REDIS_OPTIONS = {"db", "username", "password", "client_name", "health_check_interval"}
 _REDIS_OPTIONS |= {"socket_timeout", "socket_connect_timeout", "socket_keepalive"}
 _REDIS_OPTIONS |= {"socket_read_size", "retry_on_timeout"}
+# The synchronous client has more of these, but every client must be able to follow them.
+_TLS_OPTIONS = {name for name in inspect.signature(SSLConnection).parameters if "ssl_" in name}
 # These shape the app's own client. Ours reads bytes, in RESP2, through pools of its own size.
 _FOR_THE_APPS_CLIENT = {"decode_responses", "encoding", "encoding_errors", "protocol"}
 _FOR_THE_APPS_CLIENT |= {"max_connections", "timeout", "retry_on_error", "legacy_responses"}
@@ -134,13 +138,15 @@ def describe_database(uri: str) -> str:
 
 
 def redis_uri(uri: str) -> str:
-    """The URI without the options that only suit the app's own client."""
+    """The URI without the options that only suit the app's own client, and with TLS spelt out."""
     base, _, query = uri.partition("?")
     options = {name: value for name, value in parse_qsl(query) if name not in _FOR_THE_APPS_CLIENT}
-    for name in options.keys() - _REDIS_OPTIONS:
-        if not (name.startswith("ssl_") and base.startswith("rediss://")):
-            hint = "; for TLS, begin with rediss://" if name.startswith("ssl") else ""
-            raise ValueError(f"it has the unknown option {name!r}{hint}")
+    tls = base.startswith("rediss://")
+    for name in options.keys() - _REDIS_OPTIONS - (_TLS_OPTIONS if tls else set()):
+        hint = "; for TLS, begin with rediss://" if name.startswith("ssl") and not tls else ""
+        raise ValueError(f"it has the unknown option {name!r}{hint}")
+    if tls:
+        options |= _verification(options)
     if base.startswith("unix://"):
         options.pop("socket_keepalive", None)  # Only TCP has it.
     cleaned = f"{base}?{urlencode(options)}" if options else base
@@ -149,6 +155,15 @@ def redis_uri(uri: str) -> str:
     except ValueError:
         raise ValueError("its port, or the value of an option, is malformed") from None
     return cleaned
+
+
+def _verification(options: Mapping[str, str]) -> dict[str, str]:
+    """How to check the certificate. Left unsaid, it differs between clients and their versions."""
+    chain = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")  # As in Celery.
+    if chain not in ("required", "optional", "none"):
+        raise ValueError("its ssl_cert_reqs must be required, optional or none")
+    name = chain != "none" and to_bool(options.get("ssl_check_hostname", "true"))
+    return {"ssl_cert_reqs": chain, "ssl_check_hostname": "true" if name else "false"}
 
 
 POSTGRES = ServiceKind(
