@@ -1,6 +1,7 @@
 """The `webhooks` section of `langgraph.json`, and the variables that go with it."""
 
 import base64
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from pydantic import ConfigDict, Field, IPvAnyNetwork
 from agentserver import project
 from agentserver.project import env
 from agentserver.project.config import EmptyIsUnset, Section
+
+logger = logging.getLogger(__name__)
 
 _TEMPLATE = re.compile(r"\$\{\{\s*(.*?)\s*\}\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -25,6 +28,7 @@ _RESERVED_HEADERS = {
     "webhook-signature",
 }
 _SHORTEST_KEY_BYTES = 16
+_STANDARD_KEY_BYTES = 24
 _Port = Annotated[int, Field(ge=1, le=65535)]
 
 
@@ -120,6 +124,13 @@ def _signing_key(secret: str) -> bytes:
         raise env.ConfigError(
             "AGENTSERVER_WEBHOOK_SECRET must be whsec_ followed by "
             f"at least {_SHORTEST_KEY_BYTES} bytes in base64"
+        )
+    if len(key) < _STANDARD_KEY_BYTES:
+        logger.warning(
+            "AGENTSERVER_WEBHOOK_SECRET has a key of %d bytes. "
+            "Standard Webhooks asks for at least %d.",
+            len(key),
+            _STANDARD_KEY_BYTES,
         )
     return key
 

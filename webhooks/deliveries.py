@@ -60,9 +60,9 @@ def record(claimed: Delivery, outcome: Outcome, seconds: float) -> None:
         return  # Another attempt decides, or has decided.
     left = delivery.queued_at + timedelta(hours=config.current().retry_hours) - delivery.now
     if outcome.retriable and left > timedelta():
-        row.update(
-            next_attempt_at=Now() + min(left, retry_delay(delivery.now - delivery.queued_at))
-        )
+        asked = timedelta(seconds=min(outcome.retry_after, left.total_seconds()))
+        pause = max(asked, retry_delay(delivery.now - delivery.queued_at))
+        row.update(next_attempt_at=Now() + min(left, pause))
         return
     row.update(
         status=Delivery.Status.DELIVERED if outcome.delivered else Delivery.Status.FAILED,

@@ -8,7 +8,10 @@ import ssl
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from functools import cache, partial
+from http import HTTPStatus
 from ipaddress import ip_address
 
 import httpx
@@ -20,7 +23,6 @@ from webhooks.models import Delivery
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 
-_RETRIABLE_CLIENT_ERRORS = {408, 425, 429}
 # A look-up cannot be cancelled, so slow ones must not fill the loop's own small pool.
 _lookups = ThreadPoolExecutor(128, "lookup")
 
@@ -32,6 +34,8 @@ class Outcome:
     status_code: int | None = None
     error: str = ""
     retriable: bool = False
+    retry_after: float = 0
+    """How many seconds the receiver asked us to wait."""
 
     @property
     def delivered(self) -> bool:
@@ -85,7 +89,7 @@ def _permitted(addresses: list[str], host: str) -> list[str]:
     return permitted
 
 
-async def _post_to_any(addresses: list[str], url: httpx.URL, delivery: Delivery) -> int:
+async def _post_to_any(addresses: list[str], url: httpx.URL, delivery: Delivery) -> httpx.Response:
     share = config.current().timeout_seconds / min(len(addresses), 3)
     for address in addresses[:-1]:
         try:
@@ -97,7 +101,7 @@ async def _post_to_any(addresses: list[str], url: httpx.URL, delivery: Delivery)
 
 async def _post(
     address: str, url: httpx.URL, delivery: Delivery, connect_seconds: float | None
-) -> int:
+) -> httpx.Response:
     """POST to the address itself, so that no second lookup can give another answer."""
     body, headers = _message(delivery)
     headers["host"] = url.netloc.decode()
@@ -112,7 +116,7 @@ async def _post(
             extensions={"sni_hostname": url.raw_host.decode()},
         ) as response,
     ):
-        return response.status_code  # The reply's body is never read.
+        return response  # The reply's body is never read.
 
 
 def _message(delivery: Delivery) -> tuple[bytes, httpx.Headers]:
@@ -129,13 +133,29 @@ def _message(delivery: Delivery) -> tuple[bytes, httpx.Headers]:
     return body, headers
 
 
-def _outcome_of(status: int) -> Outcome:
-    if 200 <= status < 300:
+def _outcome_of(response: httpx.Response) -> Outcome:
+    """As in Standard Webhooks, only 410 says that a later attempt would fail too."""
+    status = response.status_code
+    if response.is_success:
         return Outcome(status)
-    if 300 <= status < 400:
-        return Outcome(status, "Redirects are not followed")
-    retriable = status >= 500 or status in _RETRIABLE_CLIENT_ERRORS
-    return Outcome(status, f"The receiver answered {status}", retriable)
+    error = (
+        "Redirects are not followed" if 300 <= status < 400 else f"The receiver answered {status}"
+    )
+    wait = _seconds_to_wait(response.headers.get("retry-after", ""))
+    return Outcome(status, error, retriable=status != HTTPStatus.GONE, retry_after=wait)
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    """Read a `Retry-After`, which is a number of seconds or a date. Anything else is ignored."""
+    if retry_after.isascii() and retry_after.isdigit():
+        return float(retry_after)
+    try:
+        moment = parsedate_to_datetime(retry_after)
+        return max(
+            (moment.replace(tzinfo=moment.tzinfo or UTC) - timezone.now()).total_seconds(), 0
+        )
+    except (ValueError, OverflowError):
+        return 0
 
 
 @cache

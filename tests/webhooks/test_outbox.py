@@ -55,12 +55,23 @@ def test_retries_keep_the_event_id_and_every_result(receiver):
 
 
 def test_failed_delivery_can_be_sent_again(receiver):
-    receiver.statuses = [400]
+    receiver.statuses = [410]
     row = queued(receiver.url)
     assert settled(row).status == "failed"
     outbox.redeliver(row.get().pk)
     assert settled(row).status == "delivered"
     assert receiver.next().headers["webhook-id"] == receiver.next().headers["webhook-id"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "hours"), [("7200", 2), ("9" * 400, 24)], ids=["some", "endless"]
+)
+def test_retry_after_puts_the_next_attempt_off_within_retry_hours(receiver, asked, hours):
+    receiver.statuses, receiver.reply_headers["retry-after"] = [429], asked
+    row = queued(receiver.url)
+    eventually(lambda: dispatcher.wake() or Attempt.objects.exists())
+    pause = row.get().next_attempt_at - row.get().queued_at
+    assert pause / timedelta(hours=1) == pytest.approx(hours, abs=0.1)
 
 
 def test_slow_receiver_delays_no_other(receiver):

@@ -4,15 +4,14 @@ import asyncio
 import base64
 import ssl
 from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from tests.harness.certificates import Authority
 from tests.webhooks.receiver import Receiver
-from webhooks import sending
+from webhooks import config, sending
 from webhooks.models import Delivery
 
 LOOPBACK = {"require_https": False, "disable_loopback": False}
@@ -40,33 +39,38 @@ def test_name_that_leads_to_loopback_is_refused_on_connecting(configure, receive
     assert receiver.next().headers["host"] == f"hooks.test:{receiver.server_port}"
 
 
-def test_certificate_is_checked_against_the_name(configure, monkeypatch, tmp_path):
-    pem = self_signed("hooks.test", tmp_path)
-    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    serving.load_cert_chain(pem)
-    monkeypatch.setattr(sending, "_tls", lambda: ssl.create_default_context(cafile=pem))
+def test_certificate_is_checked_against_the_authority_and_the_name(configure, monkeypatch):
+    authority, serving = Authority(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain(authority.issue("hooks.test"))
+    monkeypatch.setattr(sending, "_tls", sending._tls.__wrapped__)
     configure(url=LOOPBACK)
     with Receiver(tls=serving) as receiver:
-        assert attempt(f"https://hooks.test:{receiver.server_port}/").delivered
-        assert "mismatch" in attempt(f"https://other.test:{receiver.server_port}/").error
+        url = f"https://hooks.test:{receiver.server_port}/"
+        assert "CERTIFICATE_VERIFY_FAILED" in attempt(url).error
+        monkeypatch.setenv("SSL_CERT_FILE", str(authority.path))
+        assert "mismatch" in attempt(url.replace("hooks", "other")).error
+        assert receiver.calls.empty()
+        assert attempt(url).delivered
 
 
-def self_signed(host, directory):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string(f"CN={host}")
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1)
-        .not_valid_before(now - timedelta(days=1))
-        .not_valid_after(now + timedelta(days=1))
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, path = serialization.Encoding.PEM, directory / "both.pem"
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    path.write_bytes(private + certificate.public_bytes(pem))
-    return path
+@pytest.mark.parametrize(("size", "warned"), [(16, True), (23, True), (24, False)])
+def test_a_key_below_the_standards_size_gets_a_warning(configure, monkeypatch, size, warned):
+    warnings = []
+    monkeypatch.setattr(config.logger, "warning", lambda *parts: warnings.append(parts))
+    secret = f"whsec_{base64.b64encode(bytes(size)).decode()}"
+    monkeypatch.setenv("AGENTSERVER_WEBHOOK_SECRET", secret)
+    assert configure().signing_keys == [bytes(size)]
+    assert bool(warnings) == warned
+
+
+def test_retry_after_is_seconds_or_a_date(configure, receiver):
+    configure(url=LOOPBACK)
+    later = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
+    past = "Sun Nov  6 08:49:37 1994"
+    for header, seconds in [("120", 120), (later, 3600), (past, 0), ("-5", 0), ("soon", 0)]:
+        receiver.statuses, receiver.reply_headers["retry-after"] = [503], header
+        outcome = attempt(receiver.url)
+        assert (outcome.status_code, outcome.retry_after) == (503, pytest.approx(seconds, rel=0.1))
 
 
 def test_each_secret_verifies_the_signature(configure, receiver, monkeypatch):
@@ -83,7 +87,8 @@ def test_each_secret_verifies_the_signature(configure, receiver, monkeypatch):
 
 @pytest.mark.parametrize(
     ("status", "delivered", "retriable"),
-    [(204, True, False), (307, False, False), (400, False, False), (429, False, True)],
+    [(204, True, False), (410, False, False)]
+    + [(status, False, True) for status in (307, 400, 401, 403, 404, 429, 503)],
 )
 def test_what_a_status_means(configure, receiver, status, delivered, retriable):
     configure(url=LOOPBACK)
