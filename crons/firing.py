@@ -30,6 +30,7 @@ _BATCH = 25
 _END_GRACE = timedelta(minutes=1)
 # A scheduler that freezes must not hold its crons and their threads for good.
 _LONGEST_HOLD_SECONDS = 30
+_RETRY = timedelta(minutes=1)
 _OUTCOME = ("next_run_date", "last_fired_at", "last_run_id", "last_error")
 
 
@@ -86,9 +87,10 @@ def _fire_batch(threads_by_cron: dict[UUID, UUID | None]) -> None:
 def _fire(cron: Cron, moment: datetime) -> None:
     """Start the cron's run and set its next due time, without saving the row.
 
-    The next time counts from `moment`, so firings missed during downtime are skipped.
+    The next time counts from `moment`, so firings missed during downtime are skipped. If it
+    cannot be worked out, as when this machine lacks the time zone, the firing is put off.
     """
-    cron.next_run_date = None
+    cron.next_run_date = unless_ended(cron, moment + _RETRY)
     try:
         following = schedule.next_due(cron.schedule, cron.timezone, moment)
         cron.next_run_date = unless_ended(cron, following)

@@ -42,6 +42,7 @@ def create(caller: Caller, thread_id: UUID | None, given: Json) -> Cron:
         if thread_id:
             access.lock(thread_id, runnable, brief=True)
         cron.created_at = cron.updated_at = db.now()
+        schedule.refuse_if_ambiguous(cron.schedule)
         _reschedule(cron, must_be_due=True)
         cron.save(force_insert=True)
     return cron
@@ -79,7 +80,10 @@ def update(caller: Caller, cron_id: UUID, given: Json) -> Cron:
         if cron.payload != payload:
             _check_payload(cron)
         cron.updated_at = db.now()
-        if _timing(cron) != timing:
+        if cron.schedule != timing[0]:
+            schedule.refuse_if_ambiguous(cron.schedule)
+        # A cron can be disabled even while its time zone cannot be loaded.
+        if _timing(cron) not in (timing, (*timing[:-1], False)):
             _reschedule(cron, must_be_due="schedule" in given)
         cron.save()
     return cron

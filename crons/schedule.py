@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 from croniter import CroniterBadDateError, croniter
 
 from agentserver.api.errors import Invalid
+from crons import ranges
 
 _RANDOM_FIELD = re.compile(r"(^|[\s,])r", re.IGNORECASE)
 
@@ -18,12 +19,33 @@ def first_due(expression: str, timezone: str | None, after: datetime) -> datetim
     raise Invalid(f"schedule: {expression!r} matches no date in the next 50 years")
 
 
+def refuse_if_ambiguous(expression: str) -> None:
+    """Refuse six fields that mean another schedule where, as in Quartz, seconds come first."""
+    if len(fields := expression.split()) != 6:
+        return
+    ours, theirs = " ".join(fields), " ".join([*fields[1:], fields[0]])
+    if (other := _meaning(theirs)) is None or _meaning(ours) == other:
+        return
+    raise Invalid(
+        f"schedule: {expression!r} is ambiguous, since some programs put the seconds first. Here "
+        f"the order is minute, hour, day, month, weekday, second, year. Write '{theirs} *' if "
+        f"your first field is the seconds, or '{ours} *' if your last one is"
+    )
+
+
+def _meaning(expression: str) -> object:
+    try:
+        return croniter.expand(ranges.spelt_out(expression))
+    except ValueError:
+        return None
+
+
 def next_due(expression: str, timezone: str | None, after: datetime) -> datetime | None:
     """The first due time strictly later than `after`, in UTC."""
     if _RANDOM_FIELD.search(expression):
         raise Invalid("schedule: random fields (R) are not supported")
     try:
-        return _next_due(expression, after, zone(timezone))
+        return _next_due(ranges.spelt_out(expression), after, zone(timezone))
     except CroniterBadDateError:
         return None
     except ValueError as error:

@@ -146,3 +146,43 @@ def test_two_schedulers_start_one_run_for_each_due_time(deployment, client, make
         eventually(lambda due=due: not deployment.sql(due))
     counts = dict(deployment.sql("SELECT metadata->>'cron_id', count(*) FROM runs_run GROUP BY 1"))
     assert {counts[cron["cron_id"]] for cron in crons} == {3}
+
+
+def test_a_time_zone_that_cannot_be_loaded_only_puts_the_firing_off(
+    deployment, client, http, make, make_due
+):
+    cron = make(timezone="Europe/Berlin")
+    move = "UPDATE crons_cron SET timezone = %s WHERE cron_id = %s"
+
+    def read():
+        return http.get(f"/runs/crons/{cron['cron_id']}").json()
+
+    deployment.sql(move, ["Europe/Atlantis", cron["cron_id"]])
+    make_due(cron)
+    assert "Atlantis" in eventually(lambda: read()["last_error"])
+    retry = datetime.fromisoformat(read()["next_run_date"])
+    assert retry <= datetime.now(UTC) + timedelta(minutes=1)
+    assert client.crons.update(cron["cron_id"], enabled=False)["enabled"] is False
+
+    deployment.sql(move, ["Europe/Berlin", cron["cron_id"]])
+    client.crons.update(cron["cron_id"], enabled=True)
+    make_due(cron)
+    eventually(lambda: read()["last_run_id"])
+    assert (len(runs_of(client, cron)), read()["last_error"]) == (1, None)
+
+
+def test_an_ambiguous_schedule_is_refused_but_a_stored_one_goes_on(
+    deployment, client, http, make, make_due
+):
+    cron, ambiguous = make(), "0 0 1 1 1 1"
+    path = f"/runs/crons/{cron['cron_id']}"
+    created = http.post("/runs/crons", json={"assistant_id": "echo", "schedule": ambiguous})
+    for refused in (created, http.patch(path, json={"schedule": ambiguous})):
+        assert (refused.status_code, "ambiguous" in refused.text) == (422, True)
+
+    store = "UPDATE crons_cron SET schedule = %s WHERE cron_id = %s"
+    deployment.sql(store, [ambiguous, cron["cron_id"]])
+    assert http.patch(path, json={"schedule": ambiguous, "timezone": "Asia/Tokyo"}).is_success
+    make_due(cron)
+    eventually(lambda: runs_of(client, cron))
+    assert http.get(path).json()["next_run_date"]

@@ -1,11 +1,13 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from itertools import count, islice
 
 import pytest
+from celery.schedules import crontab_parser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentserver.api.errors import Invalid
-from crons.schedule import first_due, next_due
+from crons.schedule import first_due, next_due, refuse_if_ambiguous
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
@@ -65,3 +67,68 @@ def test_any_expression_is_refused_or_due_later(expression):
         assert first_due(expression, "Europe/Berlin", NOW) > NOW
     except Invalid as refusal:
         assert str(refusal.detail).startswith("schedule: ")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("5-5 * * * *", "5 * * * *"),
+        ("0 0 * * MON-MON", "0 0 * * 1"),
+        ("0 0 * * MON-1#2", "0 0 * * 1#2"),
+        ("0 0 1 FEB-FEB/2 *", "0 0 1 2 *"),
+        ("0 0 * * 7-7", "0 0 * * 0"),
+        ("0 0 * * 0-7", "0 0 * * *"),
+        ("0 0 * * 5-7", "0 0 * * 5,6,0"),
+        ("0 0 31-L * *", "0 0 31 * *"),
+        ("59/15 * * * *", "59 * * * *"),
+        ("0 0 1 1 * 9-9 2030-2030", "0 0 1 1 * 9 2030"),
+    ],
+)
+def test_a_range_has_only_the_values_between_its_ends(written, meant):
+    assert list(islice(due_times(written), 9)) == list(islice(due_times(meant), 9))
+
+
+def due_times(expression, moment=NOW):
+    while moment := next_due(expression, None, moment):
+        yield moment
+
+
+def due_times_by_celery(expression):
+    """Celery parses the fields, and each day is tried in turn."""
+    fields = expression.split()
+    sizes = [(60, 0), (24, 0), (31, 1), (12, 1), (7, 0)]
+    minutes, hours, days, months, weekdays = (
+        sorted(crontab_parser(*size).parse(text)) for size, text in zip(sizes, fields, strict=True)
+    )
+    combine = all if "*" in (fields[2], fields[4]) else any
+    for day in (NOW + timedelta(days=number) for number in count()):
+        if day.month in months and combine([day.day in days, day.isoweekday() % 7 in weekdays]):
+            times = (day.replace(hour=hour, minute=minute) for hour in hours for minute in minutes)
+            yield from (moment for moment in times if moment > NOW)
+
+
+def fields_of(values):
+    one, step = st.sampled_from(values), st.sampled_from(["", "/2", "/3", "/5"])
+    item = st.one_of(
+        one.map(str),
+        st.builds("{0}-{0}{1}".format, one, step),
+        st.builds("{}-{}{}".format, one, one, step),
+    )
+    return step.map("*{}".format) | st.lists(item, min_size=1, max_size=3).map(",".join)
+
+
+VALUES = range(60), range(24), range(1, 29), range(1, 13), [*range(7), "sun", "mon", "fri", "sat"]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.tuples(*map(fields_of, VALUES)).map(" ".join))
+def test_a_second_implementation_gives_the_same_times(expression):
+    ours, theirs = due_times(expression), due_times_by_celery(expression)
+    assert list(islice(ours, 12)) == list(islice(theirs, 12))
+
+
+def test_six_fields_are_refused_only_if_they_have_two_meanings():
+    for clear in ("* * * * * *", "0 9 * * * 30", "0 9 * * MON 0", "0 9 * * * 0 *", "@daily"):
+        refuse_if_ambiguous(clear)
+    with pytest.raises(Invalid, match=r"ambiguous.*'0 9 \* \* \* 0 \*' if your first"):
+        refuse_if_ambiguous("0 0 9 * * *")
