@@ -181,6 +181,7 @@ class DevServer:
             **self._embedded(),
             GRACE_PERIOD: grace or str(DEFAULT_GRACE_SECONDS),
             "AGENTSERVER_CONFIG": str(self._options.config),
+            "AGENTSERVER_DEV_HOST": self._options.host,
         }
 
     def _variables(self) -> dict[str, str]:

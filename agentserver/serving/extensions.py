@@ -1,6 +1,5 @@
 """Loading the app's code as a process starts, and holding what that code needs open."""
 
-import ipaddress
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -10,7 +9,7 @@ from agentserver.auth import apikeys, authenticator, callers
 from agentserver.background.lifespan import Role
 from agentserver.project import http
 from agentserver.protocols.ui import builds as ui_builds
-from agentserver.serving import customapp, loopback, middleware, unsupported
+from agentserver.serving import customapp, loopback, middleware, origins, unsupported
 
 logger = logging.getLogger(__name__)
 
@@ -40,16 +39,9 @@ async def running(role: Role) -> AsyncIterator[None]:
 
 
 def warn_if_exposed(host: str) -> None:
-    if not (callers.app_rules() or apikeys.required or _is_loopback(host)):
+    if not (callers.app_rules() or apikeys.required or origins.is_loopback(host)):
         logger.warning(
             "NO AUTHENTICATION: anyone who can reach %s can run your graphs and read every "
             "thread. Run `agentserver apikey create NAME`, or set auth.path in the config.",
             host,
         )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"

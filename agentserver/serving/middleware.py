@@ -6,11 +6,12 @@ from typing import NamedTuple
 from channels.routing import URLRouter
 from django.conf import settings
 from django.urls import get_resolver
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentserver.api.errors import NotFound
+from agentserver.api.errors import Forbidden, NotFound
 from agentserver.auth.callers import UNRESTRICTED
-from agentserver.serving import authentication, cors, customapp, routes
+from agentserver.serving import authentication, cors, customapp, origins, routes
 from agentserver.serving.consumers import ViewConsumer, api_view, site_view
 from agentserver.serving.monitoring.requests import Observed
 
@@ -21,6 +22,7 @@ _site = ViewConsumer.as_asgi(view=site_view)
 class _Stack(NamedTuple):
     with_cors: ASGIApp
     without_cors: ASGIApp
+    has_chosen_origins: bool
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
@@ -35,13 +37,21 @@ async def _admit(scope: Scope, receive: Receive, send: Send) -> None:
     # Daphne takes `root_path` from a request header, so what it says is not used.
     prefix, path = settings.MOUNT_PREFIX, scope["path"]
     scope = {**scope, "root_path": prefix}
-    if not (path.startswith(f"{prefix}/") or path in (prefix, "/ok")):
+    if refusal := _dev_refusal(scope):
+        await authentication.refuse(refusal, scope, receive, send)
+    elif not (path.startswith(f"{prefix}/") or path in (prefix, "/ok")):
         await authentication.refuse(NotFound("Not found"), scope, receive, send)
     elif scope["type"] == "http" and _is_site(path.removeprefix(prefix)):
         # The admin gets no CORS headers, and its cookie means nothing to the API.
         await _site(scope, receive, send)
     else:
         await middleware_stack().with_cors(scope, receive, send)
+
+
+def _dev_refusal(scope: Scope) -> Forbidden | None:
+    if origins.is_open_dev_server() and not middleware_stack().has_chosen_origins:
+        return origins.dev_refusal(Headers(scope=scope))
+    return None
 
 
 async def in_process(scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,9 +65,10 @@ async def in_process(scope: Scope, receive: Receive, send: Send) -> None:
 @cache
 def middleware_stack() -> _Stack:
     custom = customapp.load()
+    chosen = cors.has_chosen_origins(custom)
     cors_options = cors.options(custom)
     inner = customapp.around(custom, _built_in) if custom else authentication.guarding(_built_in)
-    return _Stack(cors.Cors(inner, **cors_options), inner)
+    return _Stack(cors.Cors(inner, chosen=chosen, **cors_options), inner, chosen)
 
 
 async def _built_in(scope: Scope, receive: Receive, send: Send) -> None:
