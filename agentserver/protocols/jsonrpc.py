@@ -23,11 +23,13 @@ Results = AsyncGenerator[Any, None]
 
 
 class RpcError(Exception):
-    """An error with a JSON-RPC code."""
+    """An error with a JSON-RPC code, and the HTTP status if the protocol prescribes one."""
 
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(
+        self, code: int, message: str, *, status: int | None = None, data: Any = None
+    ) -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self.status, self.data = code, status, data
 
 
 class RpcView(ApiView):
@@ -88,8 +90,9 @@ class RpcView(ApiView):
         """
         if isinstance(error, RpcError):
             malformed = error.code in (PARSE_ERROR, INVALID_REQUEST)
-            status = self.malformed_status if malformed else 200
-            return status, {"code": error.code, "message": str(error)}, {}
+            status = error.status or (self.malformed_status if malformed else 200)
+            data = {} if error.data is None else {"data": error.data}
+            return status, {"code": error.code, "message": str(error), **data}, {}
         status, message, headers = describe_error(error)
         if status in (400, 404, 409, 422):
             return 200, {"code": INVALID_PARAMS, "message": message}, {}

@@ -2,20 +2,22 @@
 
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from agentserver import __version__, db
+from agentserver import db
+from agentserver.api.errors import Forbidden
 from agentserver.api.responses import no_content
 from agentserver.api.serializers import Object, Options, Text, validated
 from agentserver.api.views import endpoint
 from agentserver.encoding import Json
 from agentserver.protocols import jsonrpc
 from agentserver.protocols.jsonrpc import RpcError, RpcView
-from agentserver.protocols.mcp import tools
+from agentserver.protocols.mcp import revisions, tools
 from agentserver.protocols.mcp.tools import Tool
 from assistants import operations as assistants
 from assistants.models import Assistant
@@ -25,7 +27,6 @@ from runs.serializers import run_options
 from runs.streams import results
 from runs.views import origin_of
 
-_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _TOOLS_PER_PAGE = 100
 
 
@@ -39,27 +40,38 @@ class _ToolCall(Options):
 
 
 class Mcp(RpcView):
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        if (origin := self.scope.get("untrusted_origin")) is not None:
+            raise Forbidden(
+                f"Pages from {origin!r} may not use MCP. To allow them, add that origin to "
+                "CORS_ALLOW_ORIGINS or to http.cors.allow_origins."
+            )
+        super().initial(request, *args, **kwargs)
+
     @endpoint(request=OpenApiTypes.OBJECT, tags=["mcp"])
     def post(self, request: Request) -> HttpResponse:
         """MCP over Streamable HTTP, with no sessions. Each assistant is a tool."""
         call = self.parse_call()
         if self.call_id is None:
             return no_content(202)
-        if call["method"] == "initialize":
-            return self.result(_initialize_result(call["params"].get("protocolVersion")))
-        if request.headers.get("MCP-Protocol-Version", _VERSIONS[0]) not in _VERSIONS:
-            known = ", ".join(_VERSIONS)
-            raise RpcError(
-                jsonrpc.INVALID_REQUEST, f"MCP-Protocol-Version: Must be one of {known}."
-            )
-        match call["method"]:
-            case "ping":
+        method, params = call["method"], call["params"]
+        per_request = revisions.is_per_request(call, request.headers)
+        self._in_each_result = revisions.COMPLETE if per_request else {}
+        match method:
+            case "initialize" if not per_request:
+                return self.result(revisions.handshake(params.get("protocolVersion")))
+            case "ping" if not per_request:
                 return self.result({})
+            case "server/discover" if per_request:
+                return self.result(revisions.DISCOVERY | self._in_each_result)
             case "tools/list":
-                return self.result(self._page(validated(_Listing, call["params"])["cursor"]))
+                page = self._page(validated(_Listing, params)["cursor"])
+                caching = revisions.UNCACHED if per_request else {}
+                return self.result(page | caching | self._in_each_result)
             case "tools/call":
-                return self._call(validated(_ToolCall, call["params"]))
-        raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"There is no method {call['method']!r}.")
+                return self._call(validated(_ToolCall, params))
+        status = 404 if per_request else 200
+        raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"There is no method {method!r}.", status=status)
 
     def _page(self, start: int) -> Json:
         named, end = tools.ids_by_name(self.caller), start + _TOOLS_PER_PAGE
@@ -89,12 +101,4 @@ class Mcp(RpcView):
 
     async def _result(self, tool: Tool, run: Run) -> jsonrpc.Results:
         read = partial(tool.result, user=self.caller.user)
-        yield await results.when_over(run.thread_id, run.pk, read)
-
-
-def _initialize_result(wanted: object) -> Json:
-    return {
-        "protocolVersion": wanted if wanted in _VERSIONS else _VERSIONS[-1],
-        "capabilities": {"tools": {"listChanged": False}},
-        "serverInfo": {"name": "agentserver", "title": "Agent Server", "version": __version__},
-    }
+        yield await results.when_over(run.thread_id, run.pk, read) | self._in_each_result

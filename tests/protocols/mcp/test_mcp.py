@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import httpx
 import pytest
@@ -23,9 +24,14 @@ def listed(http):
     return {tool["name"]: tool for tool in tools}
 
 
-def test_the_official_client_lists_and_calls_tools(url):
+@pytest.mark.parametrize(
+    ("mode", "version"),
+    [("legacy", "2025-11-25"), ("auto", "2026-07-28"), ("2026-07-28", "2026-07-28")],
+)
+def test_the_official_client_lists_and_calls_tools(url, mode, version):
     async def use():
-        async with Client(f"{url}/mcp") as client:
+        async with Client(f"{url}/mcp", mode=mode) as client:
+            assert client.protocol_version == version
             names = {tool.name for tool in (await client.list_tools()).tools}
             said = await client.call_tool("chat", {"messages": "hi"})
             return names, said, await client.call_tool("ship", OSLO)
@@ -100,6 +106,52 @@ def test_bad_input_is_a_json_rpc_error_and_starts_nothing(deployment, url, body,
     response = httpx.post(f"{url}/mcp", **{"content" if type(body) is bytes else "json": body})
     assert (response.status_code, response.json()["error"]["code"]) == (status, code)
     assert deployment.sql("SELECT count(*) FROM runs_run") == before
+
+
+@pytest.mark.parametrize(
+    ("method", "version", "headers", "status", "code"),
+    [
+        ("tools/call", "2026-07-28", {"Mcp-Name": "=?base64?Y2hhdA==?="}, 200, None),
+        ("tools/call", "2026-07-28", {"Mcp-Name": "ship"}, 400, -32020),
+        ("tools/call", "2026-07-28", {}, 400, -32020),
+        ("tools/list", "2026-07-28", {"Mcp-Method": "tools/call"}, 400, -32020),
+        ("tools/list", "2026-07-28", {"MCP-Protocol-Version": "2025-11-25"}, 400, -32020),
+        ("tools/list", None, {"MCP-Protocol-Version": "2026-07-28"}, 400, -32602),
+        ("tools/list", "2099-01-01", {}, 400, -32022),
+        ("ping", "2026-07-28", {}, 404, -32601),
+    ],
+)
+def test_the_rules_of_a_revision_without_a_handshake(http, method, version, headers, status, code):
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": version,
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    body = request(method, name="chat", arguments={"messages": "hi"}, _meta=version and meta)
+    headers = {"MCP-Protocol-Version": version, "Mcp-Method": method} | headers
+    response = http.post("/mcp", json=body, headers=headers)
+    error = response.json().get("error", {})
+    assert (response.status_code, error.get("code")) == (status, code)
+    assert code != -32022 or "2026-07-28" in error["data"]["supported"]
+
+
+def test_a_strangers_page_is_refused_and_starts_nothing(deployment, http):
+    def post(origin, **headers):
+        body = json.dumps(request("tools/call", name="chat", arguments={"messages": "hi"}))
+        headers |= {"Origin": origin, "Content-Type": "text/plain"}
+        return http.post("/mcp", content=body, headers=headers)
+
+    before = deployment.sql("SELECT count(*) FROM runs_run")
+    for refused in (post("https://a.example"), post("null"), post("http://a.test", Host="a.test")):
+        assert (refused.status_code, "CORS_ALLOW_ORIGINS" in refused.text) == (403, True)
+    assert deployment.sql("SELECT count(*) FROM runs_run") == before
+    assert post("http://localhost:6274").json()["result"]["isError"] is False
+
+
+def test_an_origin_that_the_project_names_may_call(deployment):
+    with deployment.start_api(env={"CORS_ALLOW_ORIGINS": "https://a.example"}) as api:
+        for origin, status in [("https://a.example", 200), ("https://b.example", 403)]:
+            reply = httpx.post(f"{api.url}/mcp", json=request("ping"), headers={"Origin": origin})
+            assert reply.status_code == status
 
 
 def test_a_long_list_of_tools_comes_in_pages(client, http):
