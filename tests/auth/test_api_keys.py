@@ -27,6 +27,12 @@ def status(deployment, key):
     return deployment.http().post("/threads/count", json={}, headers={"x-api-key": key}).status_code
 
 
+def test_an_agent_card_names_the_keys_header(keyed):
+    card = keyed.http(headers={"x-api-key": keyed.key}).get("/a2a/echo/.well-known/agent-card.json")
+    scheme = card.json()["securitySchemes"]["ApiKey"]["apiKeySecurityScheme"]
+    assert scheme == {"location": "header", "name": "x-api-key"}
+
+
 def test_a_key_is_needed_once_one_exists_and_is_stored_hashed(keyed):
     assert [status(keyed, key) for key in (keyed.key, keyed.key[:-1], "x")] == [200, 401, 401]
     assert keyed.http().get("/ok").status_code == 200

@@ -63,10 +63,19 @@ async def updates(task: Task, events: following.Batches, user: User | None) -> R
                     message_id, text = token
                     yield _artifact_update(task, _reply(task, text), append=speaking == message_id)
                     speaking = message_id
-    ended = await wait_for_end(task, user, 0)
-    for artifact in ended.get("artifacts", []):
-        yield _artifact_update(task, artifact, lastChunk=True)
-    yield _status_update(task, ended["status"], final=True)
+    for update in _closing(task, await wait_for_end(task, user, 0)):
+        yield update
+
+
+async def updates_at_rest(task: Task, current: Json) -> Results:
+    """The stream of a task that has ended or waits for input: its state, and then the end."""
+    for update in (current, *_closing(task, current)):
+        yield update
+
+
+def _closing(task: Task, ended: Json) -> list[Json]:
+    whole = [_artifact_update(task, each, lastChunk=True) for each in ended.get("artifacts", [])]
+    return [*whole, _status_update(task, ended["status"], final=True)]
 
 
 def _outcome(task: Task, output: Any) -> Json:

@@ -6,9 +6,20 @@ from rest_framework import serializers
 
 from agentserver.api.serializers import Id, Items, Object, Options, Text
 from agentserver.encoding import Json, dumps
+from agentserver.protocols.a2a import dialects
 
 MESSAGE_ID = "a2a_message_id"
 """The `response_metadata` key for the client's message id, which could overwrite a turn as `id`."""
+
+_IN_ENUM_ORDER = (
+    *("unspecified", "submitted", "working", "completed", "failed", "canceled"),
+    *("input-required", "rejected", "auth-required"),
+)
+_STATES: dict[str | int, str] = {
+    written: state
+    for number, state in enumerate(_IN_ENUM_ORDER)
+    for written in (number, state, dialects.state_to_v1(state))
+}
 
 
 class _Part(Object):
@@ -27,12 +38,21 @@ class _Part(Object):
         raise serializers.ValidationError("Must be a text, data or file part.")
 
 
-class _Message(Options):
+class _InContext(Options):
+    contextId = Id(required=False)
+
+    def to_internal_value(self, data: Any) -> Any:
+        # In protobuf, which defines A2A, an empty string is a field that is not set.
+        if type(data) is dict:
+            data = {name: item for name, item in data.items() if item != "" or name == "messageId"}
+        return super().to_internal_value(data)
+
+
+class _Message(_InContext):
     messageId = Text()
     role = serializers.ChoiceField(["user", "ROLE_USER"])
     parts = Items(child=_Part(), min_length=1)
-    contextId = Id(required=False)
-    taskId = Text(required=False, allow_blank=True)
+    taskId = Text(required=False)
 
 
 class _History(Options):
@@ -54,6 +74,17 @@ class SendParams(Options):
 
 class TaskParams(_History):
     id = Text()
+
+
+class ListParams(_InContext, _History):
+    status = serializers.ChoiceField(list(_STATES), required=False)
+    statusTimestampAfter = serializers.DateTimeField(required=False)
+    pageSize = serializers.IntegerField(default=50, min_value=1, max_value=100)
+    pageToken = Text(required=False)
+    includeArtifacts = serializers.BooleanField(default=False)
+
+    def validate_status(self, written: str | int) -> str | None:
+        return None if _STATES[written] == "unspecified" else _STATES[written]
 
 
 def as_input(message: Json) -> Json:

@@ -5,6 +5,7 @@ from uuid import UUID, uuid4
 
 from django.db import transaction
 from django.db.models import Q
+from django.db.models.functions import Now
 
 from agentserver.api.errors import Invalid, NotFound
 from agentserver.auth.callers import Caller
@@ -27,7 +28,7 @@ NO_PUSH_NOTIFICATIONS = -32003
 UNSUPPORTED = -32004
 NO_EXTENDED_CARD = -32007
 
-_RESUMES = "a2a_task_id"
+RESUMES = "a2a_task_id"
 CANCELED = "a2a_canceled"
 ANSWERS_RUN = "answers_run_id"
 """The metadata key by which a run that staff start names the run, or task, that it answers."""
@@ -71,7 +72,7 @@ def latest(task: Task) -> Task:
     """Reload a task with its newest run, which a client or staff may have started."""
     runs = Run.objects.filter(thread=task.run.thread_id).defer("kwargs", "private")
     by_client, by_staff = (
-        Q(metadata__contains={key: str(task.id)}) for key in (_RESUMES, ANSWERS_RUN)
+        Q(metadata__contains={key: str(task.id)}) for key in (RESUMES, ANSWERS_RUN)
     )
     resumed = runs.filter(by_client | by_staff).order_by("-created_at")
     if run := resumed.first() or runs.filter(pk=task.id).first():
@@ -86,15 +87,31 @@ def not_found(reference: object) -> RpcError:
 def send(caller: Caller, assistant: Assistant, given: Json, origin: Origin, mode: str) -> Task:
     """Start a task with a message, or resume the one that the message names."""
     message = given["message"]
-    metadata = {k: v for k, v in given["metadata"].items() if k not in (_RESUMES, CANCELED)}
+    metadata = {k: v for k, v in given["metadata"].items() if k not in (RESUMES, CANCELED)}
     options = {"assistant_id": str(assistant.pk), "metadata": metadata, "stream_mode": mode}
     if message.get("taskId"):
         return _resume(caller, find(caller, assistant, message["taskId"]), message, options, origin)
     _require_messages(caller, assistant)
     options |= {"input": requests.as_input(message), "if_not_exists": "create"}
     thread_id = message.get("contextId") or uuid4()
+    waiting = _waiting_run(thread_id) if "contextId" in message else None
     run = admission.admit(caller, thread_id, run_options(options), origin)
+    if waiting and waiting.created_at < run.created_at:  # A repeated request gives an older run.
+        _mark_canceled(waiting)
     return Task(run.pk, run)
+
+
+def _waiting_run(thread_id: UUID) -> Run | None:
+    thread = access.peek(thread_id)
+    if not thread or thread.resting_status != ThreadStatus.INTERRUPTED:
+        return None
+    last = thread.runs.defer("kwargs", "private").order_by("-created_at").first()
+    return last if last and Task(last.pk, last).awaits_input(thread) else None
+
+
+def _mark_canceled(run: Run) -> None:
+    metadata = {**run.metadata, CANCELED: True}
+    Run.objects.filter(pk=run.pk).update(metadata=metadata, updated_at=Now())
 
 
 def _require_messages(caller: Caller, assistant: Assistant) -> None:
@@ -111,8 +128,7 @@ def cancel(caller: Caller, task: Task) -> Task:
         if not task.run.finished:
             lifecycle.cancel(thread, [task.run.pk], CancelAction.INTERRUPT, Reason.of(caller))
         elif task.awaits_input(thread):
-            metadata = {**task.run.metadata, CANCELED: True}
-            Run.objects.filter(pk=task.run.pk).update(metadata=metadata)
+            _mark_canceled(task.run)
             snapshots.save(thread)  # So that an answer on its way sees the change.
         else:
             raise RpcError(NOT_CANCELABLE, f"Task {task.id} has ended.")
@@ -130,6 +146,6 @@ def _resume(caller: Caller, task: Task, message: Json, options: Json, origin: Or
         options["command"] = {
             "resume": interrupts.answers_by_id(requests.as_answer(message), waiting)
         }
-    options["metadata"][_RESUMES] = str(task.id)
+    options["metadata"][RESUMES] = str(task.id)
     origin = replace(origin, decided_on=thread)
     return Task(task.id, admission.admit(caller, thread.pk, run_options(options), origin))

@@ -15,7 +15,7 @@ from agentserver.api.serializers import Options, Text, validated
 from agentserver.api.views import ApiView, endpoint
 from agentserver.encoding import Json
 from agentserver.protocols import conversation, jsonrpc
-from agentserver.protocols.a2a import dialects, reports, requests, tasks
+from agentserver.protocols.a2a import dialects, listing, reports, requests, security, tasks
 from agentserver.protocols.a2a.tasks import Task
 from agentserver.protocols.jsonrpc import Results, RpcError, RpcView
 from assistants import operations as assistants
@@ -51,12 +51,13 @@ class A2aEndpoint(RpcView):
 
     @endpoint(request=OpenApiTypes.OBJECT, tags=["a2a"])
     def post(self, request: Request, assistant_id: str) -> HttpResponse:
-        """A2A over JSON-RPC, in version 0.3 or 1.0 as the method's name says."""
+        """A2A over JSON-RPC, in version 0.3 or 1.0 as `A2A-Version` or the method's name says."""
         call = self.parse_call()
         if self.call_id is None:
             raise RpcError(jsonrpc.INVALID_REQUEST, "id: This field is required.")
         method: str = call["method"]
-        self._is_v1 = method in dialects.V1_METHODS
+        version = request.headers.get("A2A-Version") or request.GET.get("A2A-Version", "")
+        self._is_v1 = dialects.is_v1(method, version)
         handle = self._handler(dialects.V1_METHODS.get(method, method))
         return handle(assistants.runnable(self.caller, assistant_id), call["params"])
 
@@ -65,6 +66,7 @@ class A2aEndpoint(RpcView):
             "message/send": self._send,
             "message/stream": self._stream,
             "tasks/get": self._get,
+            "tasks/list": self._list,
             "tasks/cancel": self._cancel,
             "tasks/resubscribe": self._subscribe,
         }
@@ -74,8 +76,6 @@ class A2aEndpoint(RpcView):
             raise RpcError(tasks.NO_PUSH_NOTIFICATIONS, _NO_PUSH)
         if method == "agent/getAuthenticatedExtendedCard":
             raise RpcError(tasks.NO_EXTENDED_CARD, "There is only the one agent card.")
-        if method == "tasks/list":
-            raise RpcError(tasks.UNSUPPORTED, "Tasks cannot be listed. List the thread's runs.")
         raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"There is no method {method!r}.")
 
     def _send(self, assistant: Assistant, params: Json) -> HttpResponse:
@@ -93,14 +93,23 @@ class A2aEndpoint(RpcView):
         shown = reports.task_json(task, self.caller.user, given.get("historyLength"))
         return self.result(self._bare(shown))
 
+    def _list(self, assistant: Assistant, params: Json) -> HttpResponse:
+        given = validated(requests.ListParams, params)
+        return self.result(self._bare(listing.page(self.caller, assistant, given)))
+
     def _cancel(self, assistant: Assistant, params: Json) -> HttpResponse:
         task = tasks.find(self.caller, assistant, validated(requests.TaskParams, params)["id"])
         return self.result_later(self._stopped(tasks.cancel(self.caller, task)))
 
     def _subscribe(self, assistant: Assistant, params: Json) -> HttpResponse:
-        """Stream a task, even one that has ended: the client cannot know that it is late."""
-        given = validated(requests.TaskParams, params)
-        return self._follow(tasks.find(self.caller, assistant, given["id"]))
+        task = tasks.find(self.caller, assistant, validated(requests.TaskParams, params)["id"])
+        if not task.run.finished:
+            return self._follow(task)
+        current = reports.task_json(task, self.caller.user)
+        # Version 0.3 leaves this open, so its late clients still get the result.
+        if self._is_v1 and current["status"]["state"] != "input-required":
+            raise RpcError(tasks.UNSUPPORTED, f"Task {task.id} has ended. Read it with GetTask.")
+        return self.result_stream(self._events(reports.updates_at_rest(task, current)))
 
     def _start(self, assistant: Assistant, params: Json, stream_mode: str) -> tuple[Task, Json]:
         given = validated(requests.SendParams, params)
@@ -147,10 +156,11 @@ def _card(view: ApiView, reference: str) -> Json:
         "preferredTransport": "JSONRPC",
         "supportedInterfaces": [
             {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}
-            for version in ("1.0", "0.3")
+            for version in dialects.VERSIONS
         ],
         "capabilities": {"streaming": True, "pushNotifications": False},
         "defaultInputModes": modes,
         "defaultOutputModes": modes,
         "skills": [{"id": assistant.pk, **about, "tags": [assistant.graph_id]}],
+        **security.card_fields(),
     }

@@ -8,12 +8,15 @@ from a2a.client import ClientConfig, create_client, minimal_agent_card
 from a2a.types import (
     CancelTaskRequest,
     GetTaskRequest,
+    ListTasksRequest,
     Message,
     Part,
     Role,
     SendMessageRequest,
+    SubscribeToTaskRequest,
     TaskState,
 )
+from a2a.utils.errors import UnsupportedOperationError
 
 from tests.harness import eventually
 
@@ -181,7 +184,80 @@ def test_bad_input_is_a_json_rpc_error_and_starts_nothing(deployment, http, rpc,
         (send("hi", taskId="nonsense"), -32001),
         (send("hi", configuration={"pushNotificationConfig": {}}), -32003),
         (rpc("SendStreamingMessage", message=[])["error"], -32602),
-        (rpc("ListTasks")["error"], -32004),
+        (rpc("ListTasks", pageToken="nonsense é")["error"], -32602),
+        (rpc("ListTasks", pageSize=101)["error"], -32602),
+        (rpc("ListTasks", status="TASK_STATE_ASLEEP")["error"], -32602),
     ]:
         assert (error["code"], bool(error["message"])) == (code, True)
     assert deployment.sql("SELECT count(*) FROM runs_run") == before
+
+
+def test_tasks_are_listed_once_each_by_state_and_in_pages(client, url, rpc, send):
+    agent = client.assistants.create("chat")["assistant_id"]
+    resumed = send("yes", agent=agent, taskId=send("ask", agent=agent)["id"])
+    dropped = send("ask", agent=agent)
+    waiting = send("ask", agent=agent, contextId=dropped["contextId"])
+    working = send("sleep", agent=agent, configuration={"blocking": False})
+    eventually(lambda: state(rpc("tasks/get", agent, id=working["id"])["result"]) == "working")
+
+    async def listed(**filters):
+        async with await create_client(f"{url}/a2a/{agent}") as official:
+            return await official.list_tasks(ListTasksRequest(**filters))
+
+    for task, wanted in [
+        (resumed, TaskState.TASK_STATE_COMPLETED),
+        (dropped, TaskState.TASK_STATE_CANCELED),
+        (waiting, TaskState.TASK_STATE_INPUT_REQUIRED),
+        (working, TaskState.TASK_STATE_WORKING),
+    ]:
+        page = asyncio.run(listed(status=wanted))
+        assert ([each.id for each in page.tasks], page.total_size) == ([task["id"]], 1)
+    first = asyncio.run(listed(page_size=3))
+    rest = asyncio.run(listed(page_size=3, page_token=first.next_page_token))
+    assert (len(first.tasks), first.total_size, first.tasks[0].id) == (3, 4, working["id"])
+    assert ([each.id for each in rest.tasks], rest.next_page_token) == ([resumed["id"]], "")
+    assert not rest.tasks[0].artifacts
+
+    page = rpc("ListTasks", agent, contextId=resumed["contextId"], includeArtifacts=True)["result"]
+    assert [answer(task) for task in page["tasks"]] == ["echo: yes"]
+    since = first.tasks[0].status.timestamp.ToJsonString()
+    assert rpc("ListTasks", agent, statusTimestampAfter=since)["result"]["totalSize"] == 1
+    rpc("tasks/cancel", agent, id=working["id"])
+
+
+def test_a_subscription_starts_with_the_current_state_and_needs_a_live_task(url, send):
+    async def follow(task):
+        async with await create_client(url) as official:
+            return [
+                each async for each in official.subscribe(SubscribeToTaskRequest(id=task["id"]))
+            ]
+
+    first, *_ = asyncio.run(follow(send("ask")))
+    assert first.task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
+    with pytest.raises(UnsupportedOperationError):
+        asyncio.run(follow(send("hi")))
+
+
+@pytest.mark.parametrize(
+    ("version", "method", "code"),
+    [
+        ("1.0", "GetTask", -32001),
+        ("1.0.2", "GetTask", -32001),
+        ("0.3", "tasks/get", -32001),
+        ("2.0", "GetTask", -32009),
+        ("0.3", "GetTask", -32009),
+        ("1.0", "tasks/get", -32009),
+    ],
+)
+def test_the_version_is_read_from_the_header_or_the_query(rpc, version, method, code):
+    assert rpc(method, headers={"A2A-Version": version}, id="none")["error"]["code"] == code
+    assert rpc(method, f"chat?A2A-Version={version}", id="none")["error"]["code"] == code
+
+
+def test_an_empty_id_is_one_that_is_not_given(send):
+    task = send("ask", contextId="", taskId="")
+    assert answer(send("yes", contextId="", taskId=task["id"])) == "echo: yes"
+
+
+def test_the_card_of_an_open_server_asks_for_no_credentials(http):
+    assert "securitySchemes" not in http.get("/.well-known/agent-card.json").json()
