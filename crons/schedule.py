@@ -47,9 +47,19 @@ def next_due(expression: str, timezone: str | None, after: datetime) -> datetime
     try:
         return _next_due(ranges.spelt_out(expression), after, zone(timezone))
     except CroniterBadDateError:
-        return None
+        by_weekday = _by_weekday_alone(expression)
+        return next_due(by_weekday, timezone, after) if by_weekday else None
     except ValueError as error:
         raise Invalid(f"schedule: {error}") from None
+
+
+def _by_weekday_alone(expression: str) -> str | None:
+    """The schedule without its days. Older croniters give up on "31 June, or any Monday"."""
+    match ranges.spelt_out(expression).split():
+        case [minute, hour, day, month, weekday, *rest] if day != "*":
+            if weekday not in ("*", "?") and not re.search("[#l]", weekday):
+                return " ".join([minute, hour, "*", month, weekday, *rest])
+    return None
 
 
 def _next_due(expression: str, after: datetime, where: tzinfo) -> datetime:

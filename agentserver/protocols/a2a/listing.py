@@ -56,11 +56,11 @@ def _matching(caller: Caller, assistant: Assistant, given: Json) -> QuerySet[Run
     if "statusTimestampAfter" in given:
         found = found.filter(updated_at__gte=given["statusTimestampAfter"])
     if state := given.get("status"):
-        return found.alias(state=_state(is_last=~Exists(later))).filter(state=state)
+        return found.alias(state=_state(later)).filter(state=state)
     return found
 
 
-def _state(is_last: Exists) -> Case:
+def _state(later: QuerySet[Run]) -> Case:
     """The state that `reports.task_json` gives, as far as the rows alone tell it."""
     paused = Q(
         thread__resting_status=ThreadStatus.INTERRUPTED, thread__checkpoint_id=F("checkpoint_id")
@@ -70,7 +70,7 @@ def _state(is_last: Exists) -> Case:
         "working": Q(status__in=[RunStatus.PENDING, RunStatus.RUNNING]),
         "failed": Q(error__isnull=False),
         "canceled": Q(status=RunStatus.INTERRUPTED) | Q(metadata__contains={tasks.CANCELED: True}),
-        "input-required": paused & is_last,
+        "input-required": paused & Q(~Exists(later)),
     }
     cases = (When(condition, then=Value(state)) for state, condition in conditions.items())
     return Case(*cases, default=Value("completed"))
