@@ -8,6 +8,7 @@ import pytest
 from tests.harness import eventually, scratch_dir
 from tests.harness.failover import FailoverDeployment
 from tests.runs.server import APP, Server
+from tests.webhooks.receiver import Receiver
 
 WHOLE = ["in", "a", "b", "c"]
 
@@ -40,6 +41,16 @@ def cron_fires(server):
     return eventually(lambda: server.client.runs.list(thread_id, status="success"))
 
 
+def webhook_arrives(server):
+    with Receiver() as receiver:
+        run = server.start(webhook=receiver.url)
+        return receiver.next().body["run_id"] == run["run_id"]
+
+
+def is_reported_down(server, service):
+    return f"lg_api_{service}_up 0.0" in server.http.get("/metrics").text.splitlines()
+
+
 def leases_have_lapsed(server):
     return server.sql("SELECT bool_and(expires_at < now()) FROM runs_lease") == [(True,)]
 
@@ -58,6 +69,7 @@ def test_work_goes_on_at_the_new_primary_while_the_old_one_keeps_its_connections
     with server.deployment.postgres_demoted():
         assert server.http.post("/threads", json={}).status_code == 503
         assert health(server, "db") == 503
+        assert is_reported_down(server, "postgres")
         assert server.thread_of(run)["status"] == "busy"  # Reads still work.
         eventually(lambda: leases_have_lapsed(server))
     goes_on_in_its_first_attempt(server, run)
@@ -85,7 +97,7 @@ def test_a_statement_that_is_only_slow_is_waited_for(server):
 
 
 @pytest.mark.parametrize("fault", ["demoted", "full", "frozen"])
-def test_runs_and_crons_go_on_without_redis_and_streams_recover(server, fault):
+def test_runs_crons_and_webhooks_go_on_without_redis_and_streams_recover(server, fault):
     deployment = server.deployment
     assert streams_are_whole(server)
     during = {
@@ -95,10 +107,12 @@ def test_runs_and_crons_go_on_without_redis_and_streams_recover(server, fault):
     }[fault]
     with during():
         assert health(server, "redis") == 503
+        assert is_reported_down(server, "redis")
         for _ in range(30):
             assert server.join(server.start())["log"] == WHOLE
         assert streamed(server) == ["gap"]
         assert cron_fires(server)
+        assert webhook_arrives(server)
     eventually(lambda: health(server, "redis") == 200)
     eventually(lambda: streams_are_whole(server))
     # Hints reach the worker again.

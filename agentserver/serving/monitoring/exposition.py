@@ -20,6 +20,7 @@ from agentserver.db import DATABASE_FAULTS
 from agentserver.encoding import Json
 from agentserver.serving.monitoring import gauges
 from agentserver.telemetry import metrics
+from runs import recovery
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -49,12 +50,13 @@ class _Deployment:
         with suppress(*DATABASE_FAULTS):
             for name, value in gauges.of_deployment().items():
                 yield GaugeMetricFamily(_named(name), gauges.OF_DEPLOYMENT[name], value)
+            recovery.require_writable()
             up["postgres"] = 1
         with suppress(*redis.REDIS_FAULTS):
             yield from _from_redis()
             up["redis"] = 1
         for server, value in up.items():
-            yield GaugeMetricFamily(_named(f"{server}_up"), "Whether it answered.", value)
+            yield GaugeMetricFamily(_named(f"{server}_up"), "Whether it takes writes.", value)
 
 
 def _from_redis() -> Iterator[Metric]:
