@@ -53,7 +53,7 @@ def record(thread: Thread, interrupts: Json, raised: Mapping[str, Asking]) -> No
     """Set the interrupts of a locked thread. One that was waiting before keeps its time."""
     interrupts = plain(interrupts) if interrupts else {}
     before = waiting(thread) if thread.waiting_since and interrupts else {}
-    asked = {}
+    asked: Json = {}
     for id_ in (each["id"] for of_task in interrupts.values() for each in of_task):
         question = _question(before.get(id_), raised.get(id_), thread.now)
         asked[id_] = {"at": question.asked_at.isoformat(), "answers": question.earlier_answers}
