@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, BaseMessageChunk, ChatMessage
 
 from agentserver import compat
 from agentserver.encoding import Json, plain
@@ -74,7 +74,7 @@ class Translator:
         node = metadata.get("langgraph_node")
         if isinstance(payload, dict) and "event" in payload:
             self._send_message_event(namespace, node, metadata.get("run_id", ""), payload)
-        elif isinstance(payload, AIMessage) and not isinstance(payload, AIMessageChunk):
+        elif _is_whole_reply(payload):
             for event in compat.message_to_events(payload):
                 self._send_message_event(namespace, node, str(payload.id), dict(event))
 
@@ -91,6 +91,15 @@ class Translator:
 
     def _send(self, method: str, namespace: Namespace, data: Any, **more: Any) -> None:
         self._log(Topic(method, namespace, method), data, **more)
+
+
+def _is_whole_reply(message: Any) -> bool:
+    """Whether this is a finished assistant message, which LangGraph's `run.messages` gives too."""
+    if isinstance(message, BaseMessageChunk):
+        return False
+    return isinstance(message, AIMessage) or (
+        isinstance(message, ChatMessage) and message.role == "assistant"
+    )
 
 
 def _checkpoint(data: Json) -> Json:

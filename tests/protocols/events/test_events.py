@@ -94,6 +94,12 @@ def test_an_ordinary_run_shows_its_lifecycle_and_values(client, wire):
     assert heard[0]["event_id"].split(":")[:2] == ["synth", run["run_id"]]
 
 
+def test_a_chat_message_is_streamed_only_in_the_assistants_role(client):
+    with client.threads.stream(assistant_id="roles") as thread:
+        thread.run.start(input=SUM)
+        assert [str(message.text) for message in thread.messages] == ["I am the assistant"]
+
+
 MARKED = {"configurable": {"__event_streaming_v2": True}}
 
 

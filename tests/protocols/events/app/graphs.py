@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ChatMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -38,6 +38,11 @@ def _report(state):
     return {"messages": [AIMessage(f"It is {state['messages'][-1].text}")]}
 
 
+def _speak_in_roles(state):
+    roles = ("assistant", "critic")
+    return {"messages": [ChatMessage(f"I am the {role}", role=role) for role in roles]}
+
+
 class Log(TypedDict, total=False):
     marker: str
     log: Annotated[list, operator.add]
@@ -61,6 +66,7 @@ agent = (
     .add_edge(START, "plan")
     .compile(transformers=[Counts])
 )
+roles = StateGraph(MessagesState).add_node("speak", _speak_in_roles).add_edge(START, "speak")
 crashy = StateGraph(Log).add_node("hang", _hang_once).add_edge(START, "hang")
 pair = StateGraph(Log)
 for _name in ("left", "right"):
