@@ -73,6 +73,17 @@ def scheduled_nodes(checkpoint: Any) -> list[str]:
     return list(dict.fromkeys(nodes))
 
 
+def jump_targets(pending_writes: Any) -> set[str]:
+    """The nodes that a command's `goto` has added to a step. The graph's state leaves them out."""
+    nodes = set()
+    for task_id, channel, value in pending_writes or []:
+        if task_id == COMMAND_TASK and channel.startswith("branch:to:"):
+            nodes.add(channel.removeprefix("branch:to:"))
+        elif task_id == COMMAND_TASK and channel == "__pregel_tasks":
+            nodes.add(value.node)
+    return nodes
+
+
 def interrupt_ids(task_namespace: str, answered: int) -> set[str]:
     """The ids that a task's next interrupt may have. Older versions give all of them the first."""
     names = task_namespace, f"{task_namespace}|{answered}"

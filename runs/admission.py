@@ -202,7 +202,9 @@ def _requested_driver(configurable: Json) -> str | None:
 def _note_questions(run: Run, thread: Thread) -> None:
     """Record what the run's time alone will not tell its worker about the questions it answers."""
     named = run.options.checkpoint or {}
-    is_head = named.get("checkpoint_id") in (None, thread.checkpoint_id)
+    # Ids rise with time, and the row learns of a run's checkpoints only when that run ends.
+    head = thread.checkpoint_id or ""
+    is_head = str(named.get("checkpoint_id") or head) >= head
     if named and is_head and not named.get("checkpoint_ns"):
         run.private["at_head"] = True
     if run.options.command and len(thread.asked or ()) > 1 and not thread.running_run_id:

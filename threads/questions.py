@@ -29,7 +29,7 @@ class Question:
 class Asking:
     """A question as the worker saw it raised."""
 
-    monotonic_time: float = field(default_factory=time.monotonic)
+    monotonic_time: float
     earlier_answers: dict[str, int] = field(default_factory=dict)
 
 

@@ -32,6 +32,16 @@ def answers(stored: CheckpointTuple, task_id: str) -> list[Any]:
     return written(stored, task_id, RESUME) or []
 
 
+def answer_count(checkpoints: list[CheckpointTuple]) -> int:
+    """How many answers the tasks of these checkpoints have been given."""
+    return sum(
+        len(value)
+        for each in checkpoints
+        for task_id, channel, value in each.pending_writes or []
+        if channel == RESUME and task_id != compat.COMMAND_TASK
+    )
+
+
 def has_output(stored: CheckpointTuple, task_id: str) -> bool:
     writes = stored.pending_writes or []
     return any(task == task_id and channel not in WRITES_IDX_MAP for task, channel, _ in writes)

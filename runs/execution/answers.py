@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -63,15 +64,17 @@ class Binding:
         is_bare = not is_map(command.resume)
         goes_on = command.goto or compat.scheduled_nodes(self.recent[-1].checkpoint)
         if is_bare and unchanged and goes_on and not waiting:
-            return {}  # It passes a breakpoint, and no later question gets the answer.
+            # Otherwise it passes a breakpoint, and no later question gets the answer.
+            return {BARE: BARE} if await self._forks_at_a_question() else {}
         named = self._named(command.resume, seen)
         await self._withdraw_failed(thread, waiting, set(named.values()))
-        live = self.shown & {each.id for each in (await self.graph.state(self.head)).interrupts}
+        live = await self._live()
         if live.issuperset(named.values()):
             return named
         if is_bare and not self.shown and await self._is_first_question(paused):
             return {BARE: BARE}  # Whoever edits the state and then answers knows of the edit.
-        return await self._under_new_ids(named, seen, live)
+        # A live id that the row lacks was asked anew by an earlier attempt of this run.
+        return await self._under_new_ids(named, seen, live & waiting.keys())
 
     def _named(self, resume: Any, seen: dict[str, Question]) -> Ids:
         if not is_map(resume):
@@ -90,6 +93,13 @@ class Binding:
                 "been asked when the answer was sent."
             )
         return named
+
+    async def _live(self) -> set[str]:
+        """The shown ids whose tasks the present graph would run."""
+        jumps = compat.jump_targets(self.recent[-1].pending_writes)
+        if jumps and jumps.issubset(self.graph.outline.nodes):
+            return self.shown
+        return self.shown & {each.id for each in (await self.graph.state(self.head)).interrupts}
 
     async def _under_new_ids(self, named: Ids, seen: dict[str, Question], live: set[str]) -> Ids:
         """After an edit or a deploy the graph asks again, and the same question gets the answer."""
@@ -134,6 +144,20 @@ class Binding:
             for _, each in stored.interrupts(paused)
             if each.id not in passed
         }
+
+    async def _forks_at_a_question(self) -> bool:
+        """Whether the thread is at an edit of an earlier step, which asked just one question."""
+        saver, base = self.graph.checkpointer, self.recent[-1]
+        step = base
+        while stored.is_edit(step) and not any(stored.raised(step)):
+            if not (parent := step.parent_config and await saver.aget_tuple(step.parent_config)):
+                return False
+            step = parent
+        then, now = (set(compat.scheduled_nodes(each.checkpoint)) for each in (step, base))
+        if step is base or then != now or len({each.id for _, each in stored.raised(step)}) != 1:
+            return False
+        later = reversed((await stored.since(saver, step))[:-1])
+        return stored.answer_count([step, *takewhile(stored.namespace, later)]) == 1
 
     async def _is_first_question(self, paused: CheckpointTuple | None) -> bool:
         """Whether no answer was given in the paused step, which an edit starts again."""

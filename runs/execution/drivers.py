@@ -120,6 +120,7 @@ class Driver:
     async def stream(self, graph: Graph, input: Any, config: Any) -> Summary | None:
         """Run the graph and emit its events. Gives the final state if the stream showed it."""
         translator = self.translator()
+        self.attempt.listener.streamed = translator.questions
         parts = graph.stream(input, config, translator.asking(self.stream_options()))
         async with aclosing(parts):
             async for part in parts:

@@ -1,5 +1,6 @@
 """Watching what an attempt stores, to learn of its questions and to keep an answer from loss."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -32,6 +33,8 @@ class AttemptListener(Listener):
     def __init__(self) -> None:
         self.wrote = False
         self.raised: dict[str, Asking] = {}
+        self.streamed: dict[str, float] = {}
+        """When each interrupt was streamed. With durability "exit", it is stored much later."""
         self._answers = _Answers({})
         self._callers: list[tuple[str, str, CheckpointTuple, str]] = []
         """An interrupt's id and node, then the checkpoint and task that call its subgraph."""
@@ -80,7 +83,8 @@ class AttemptListener(Listener):
         for interrupt in raised if isinstance(raised, Sequence) else [raised]:
             asking, count = self.raised.get(interrupt.id), len(own.get(RESUME) or ())
             if asking is None or asking.earlier_answers.get(task_id, count) != count:
-                asking = self.raised[interrupt.id] = Asking()
+                asked_at = self.streamed.get(interrupt.id, time.monotonic())
+                asking = self.raised[interrupt.id] = Asking(asked_at)
             asking.earlier_answers[task_id] = count
 
     def _require_taken(self, interrupt_id: str, node: str) -> None:

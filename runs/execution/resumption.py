@@ -114,7 +114,7 @@ def _afresh(config: Any) -> Any:
 def _before_command(recent: list[CheckpointTuple]) -> Json:
     base = recent[-1]
     waiting = _waiting(base, recent)
-    return {"edits": _edits(base), "answers": _all_answers(recent), "waiting": waiting}
+    return {"edits": _edits(base), "answers": stored.answer_count(recent), "waiting": waiting}
 
 
 def _waiting(base: CheckpointTuple, recent: list[CheckpointTuple]) -> Json:
@@ -149,7 +149,7 @@ async def _remainder(run: Run, saver: Any, since: list[CheckpointTuple], first: 
 def _took_an_answer(run: Run, before: Json, since: list[CheckpointTuple]) -> bool:
     if run.options.durability == "exit" and any(_wrote(run, each) for each in since):
         return True  # A subgraph has moved on, and only where it got to was stored.
-    return _all_answers(since) > before["answers"]
+    return stored.answer_count(since) > before["answers"]
 
 
 def _unspent(by_id: Json, spent: set[str]) -> Json:
@@ -242,13 +242,6 @@ async def _just_ran(graph: Graph, snapshot: StateSnapshot) -> list[str]:
 def _stops(breakpoints: str | Sequence[str], nodes: Sequence[str]) -> bool:
     return any(
         node != "__start__" and (breakpoints == "*" or node in breakpoints) for node in nodes
-    )
-
-
-def _all_answers(checkpoints: list[CheckpointTuple]) -> int:
-    writes = (write for each in checkpoints for write in each.pending_writes or [])
-    return sum(
-        len(value) for task, name, value in writes if name == RESUME and task != COMMAND_TASK
     )
 
 

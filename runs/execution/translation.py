@@ -1,11 +1,14 @@
 """LangGraph's stream parts, as the events that clients know."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessageChunk, message_chunk_to_message
+from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph.constants import TAG_HIDDEN
+from langgraph.types import Interrupt
 
 from agentserver.encoding import Json
 from agentserver.graphs import Graph, StreamOptions
@@ -25,6 +28,8 @@ class Translator:
         self._partials: dict[str | None, Any] = {}
         self._last_checkpoint: Json | None = None
         self._root_run: str | None = None
+        self.questions: dict[str, float] = {}
+        """When each interrupt first appeared in the stream, on the monotonic clock."""
 
     def asking(self, options: StreamOptions) -> StreamOptions:
         """The options with what the graph must stream for this translator."""
@@ -57,6 +62,8 @@ class Translator:
             self._last_checkpoint = payload
         elif mode == "tasks" and self._lifecycle:
             self._lifecycle.take(namespace, payload)
+        for interrupt_id in _interrupt_ids(mode, payload):
+            self.questions.setdefault(interrupt_id, time.monotonic())
         if namespace and not self._subgraphs:
             return
         suffix = "".join(f"|{name}" for name in namespace).translate(_ONE_LINE) if namespace else ""
@@ -93,6 +100,14 @@ class Translator:
         else:
             self._partials[message_id] = None
             self._emit("messages/complete", [message])
+
+
+def _interrupt_ids(mode: str, payload: Any) -> list[str]:
+    if mode == "tasks":
+        return [each["id"] for each in payload.get("interrupts", ())]
+    if mode in ("updates", "values") and isinstance(payload, dict):
+        return [each.id for each in payload.get(INTERRUPT, ()) if isinstance(each, Interrupt)]
+    return []
 
 
 def _public(mode: str, payload: Any) -> Any:

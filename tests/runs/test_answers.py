@@ -108,6 +108,58 @@ def test_a_question_may_be_answered_as_soon_as_it_is_streamed(server):
     assert sorted(server.join(answer)["log"]) == ["p=yes", "slow"]
 
 
+@pytest.mark.parametrize("mode", ["updates", "values", "tasks"])
+def test_a_streamed_question_may_be_answered_before_it_is_stored(server, mode):
+    chat = Chat(server, shape="beside", start=False)
+    request = {"input": {"log": []}, "stream_mode": mode, "durability": "exit", **chat.options}
+    for part in chat.client.runs.stream(chat.id, chat.graph, **request):
+        if asked := part.data.get("__interrupt__") or part.data.get("interrupts"):
+            answer = chat.create(command={"resume": {asked[0]["id"]: "yes"}})
+            break
+    server.release(answer)
+    assert sorted(server.join(answer)["log"]) == ["p=yes", "slow"]
+
+
+def test_a_double_click_with_the_checkpoint_of_a_running_run_answers_once(server):
+    chat = Chat(server, shape="two beside", start=False)
+    run = chat.create(input={"log": []})
+    eventually(lambda: server.state(run)["interrupts"])
+    click = {"command": {"resume": "yes"}, "checkpoint": server.state(run)["checkpoint"]}
+    _, second = chat.create(**click), chat.create(**click)
+    server.release(run)
+    assert "already been answered" in error_of(server.join(second))
+    assert chat.standing == ("interrupted", ["q"])
+
+
+@pytest.mark.parametrize("target", ["ask", {"node": "ask", "input": {}}])
+def test_a_node_that_a_command_jumped_to_can_be_answered(server, target):
+    chat = Chat(server)
+    chat.answer(GOOD)
+    chat.wait(command={"goto": target})
+    assert chat.answer({"decision": "again"})["log"] == ["approved", "y", "again", "y"]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_an_earlier_question_can_be_edited_and_answered_anew(server, shape):
+    chat = Chat(server, shape=shape)
+    paused = chat.client.threads.get_state(chat.id)["checkpoint"]
+    chat.answer(GOOD)
+    fork = chat.client.threads.update_state(chat.id, {"do": 7}, checkpoint=paused)
+    log = chat.answer({"decision": "refused"}, checkpoint=fork["checkpoint"])["log"]
+    assert log[:2] == ["refused", "y"]
+
+
+@pytest.mark.parametrize("graph", ["two_in_one", "nested_two_in_one"])
+def test_an_edit_of_an_earlier_step_with_two_questions_asks_the_first_again(server, graph):
+    chat = Chat(server, graph)
+    paused = chat.client.threads.get_state(chat.id)["checkpoint"]
+    for answer in ("no", "no"):
+        chat.answer(answer)
+    chat.client.threads.update_state(chat.id, {"log": ["note"]}, checkpoint=paused)
+    chat.answer("yes")
+    assert chat.standing == ("interrupted", ["p"])
+
+
 def test_two_people_answer_two_questions_at_once(server):
     chat = Chat(server, "parallel_questions")
     batch = [

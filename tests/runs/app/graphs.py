@@ -187,6 +187,7 @@ def shaped(config):
         "second": chain(("ask", _second_of_two)),
         "fails later": nested(chain(ask("p"), ("check", lambda state: 1 / 0))),
         "beside": side_by_side(ask("p"), ("slow", _slow)),
+        "two beside": side_by_side(ask("both", "p", "q"), ("slow", _slow)),
     }[given.get("shape", "flat")]
 
 

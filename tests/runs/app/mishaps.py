@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import id as checkpoint_ids
 from agentserver import db
 from agentserver.background import eventloop
 from runs import claiming, signals
-from runs.execution import executor
+from runs.execution import executor, resumption
 from runs.execution import worker as workers
 from threads.checkpoints.run_saver import RunSaver
 
@@ -19,6 +19,7 @@ NOTES = Path(os.environ["TEST_NOTES"])
 
 _first_attempts = {}
 _outcome, _store, _claim = executor._run_until_stopped, RunSaver._astore, claiming.claim
+_note = resumption._note
 
 
 def note(thread_id, line):
@@ -75,6 +76,11 @@ async def _store_with_mishap(saver, change):
     await _store(saver, change)
 
 
+async def _note_with_mishap(run, before):
+    await moment(run.pk)
+    await _note(run, before)
+
+
 def _claim_with_mishap(worker, slots):
     claims = _claim(worker, slots)
     for claim in claims:
@@ -101,5 +107,5 @@ if os.environ.get("TEST_NEVER_LOOKS"):
     workers._LOOK_SECONDS = 3600
 signals.ended.connect(_stall_once)
 executor._run_until_stopped, RunSaver._astore = _outcome_with_mishap, _store_with_mishap
-claiming.claim = _claim_with_mishap
+claiming.claim, resumption._note = _claim_with_mishap, _note_with_mishap
 signals.ended.connect(_refuse_to_end)
