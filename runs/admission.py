@@ -261,12 +261,22 @@ def _reason(caller: Caller, origin: Origin) -> Reason:
     return Reason(origin.cause, caller.identity) if origin.cause else Reason.of(caller)
 
 
+def _first_clicks(run: Run) -> list[UUID]:
+    """The begun runs that gave the same answer. Interrupting one would strand its thread."""
+    command = run.options.command or {}
+    if run.multitask_strategy != Strategy.INTERRUPT or command.get("resume") is None:
+        return []
+    begun = Run.objects.filter(thread_id=run.thread_id, status__in=UNFINISHED, attempt__gt=0)
+    return [each.pk for each in begun if each.options.command == command]
+
+
 def _apply_strategy(thread: Thread, run: Run, actor: str) -> None:
     if run.multitask_strategy == Strategy.REJECT:
         raise Conflict("The thread has an unfinished run, and multitask_strategy is reject.")
     if run.multitask_strategy != Strategy.ENQUEUE:
-        earlier = thread.runs.filter(status__in=UNFINISHED).values_list("pk", flat=True)
+        earlier = thread.runs.filter(status__in=UNFINISHED).exclude(pk__in=_first_clicks(run))
         reason = Reason(Cause.STRATEGY, actor, superseded_by=run.pk)
-        lifecycle.cancel(thread, list(earlier), run.multitask_strategy, reason)
+        ids = list(earlier.values_list("pk", flat=True))
+        lifecycle.cancel(thread, ids, run.multitask_strategy, reason)
     elif thread.unfinished_runs - bool(thread.running_run_id) >= settings.MAX_PENDING_RUNS:
         raise TooMany(f"The thread already has {settings.MAX_PENDING_RUNS} pending runs.")

@@ -132,8 +132,9 @@ class Connection(_Bounded):
 def _probe(connect: Callable[[], _Bounded]) -> set[int] | None:
     try:
         with closing(connect()) as probe:
-            rows = probe.execute("SELECT pid FROM pg_stat_activity WHERE state = 'active'")
-            return {pid for (pid,) in rows}
+            # The state is "disabled" where track_activities is off.
+            busy = "SELECT pid FROM pg_stat_activity WHERE state IN ('active', 'disabled')"
+            return {pid for (pid,) in probe.execute(busy)}
     except psycopg.Error as error:
         # An error at connecting has no SQLSTATE.
         is_full = any(words in str(error) for words in ("too many", "slots are reserved"))

@@ -13,7 +13,7 @@ from agentserver import compat, db
 from agentserver.encoding import Json, plain
 from agentserver.graphs import Graph, stored
 from runs.execution.refusals import UnknownInterruptError
-from runs.models import Run
+from runs.models import Run, RunStatus
 from threads import questions
 from threads.commands import is_map
 from threads.models import Thread, ThreadStatus
@@ -40,6 +40,28 @@ async def of_remote_parent(run: Run, answers: Json) -> Json:
     if not waiting:
         return answers
     return {k: v for k, v in answers.items() if k in waiting and _saw(run, waiting[k])}
+
+
+async def require_unanswered(run: Run, earlier: CheckpointTuple, resume: Any) -> None:
+    """Refuse an answer to a past checkpoint's question if that has had one.
+
+    LangGraph would do the step again, and with the old answer.
+    """
+    asked = {each.id for _, each in stored.raised(earlier)}
+    meant = asked & resume.keys() if is_map(resume) else asked
+    if not meant:
+        return
+    unanswered = {each.id for _, each in stored.interrupts(earlier)}
+    # With durability "exit", only the run that gave an answer has a record of it.
+    others = Run.objects.filter(thread_id=run.thread_id, status=RunStatus.SUCCESS)
+    others = others.filter(before_command__waiting__has_any_keys=list(meant))
+    for ids in await db.run(lambda: list(others.values_list("before_command__ids", flat=True))):
+        unanswered -= set((ids or {}).values())
+    if meant.isdisjoint(unanswered):
+        raise UnknownInterruptError(
+            "The run answered nothing: the question at that checkpoint had already been answered. "
+            "To answer it anew, first fork the thread there with update_state."
+        )
 
 
 @dataclass

@@ -38,6 +38,8 @@ class AttemptListener(Listener):
         self._answers = _Answers({})
         self._callers: list[tuple[str, str, CheckpointTuple, str]] = []
         """An interrupt's id and node, then the checkpoint and task that call its subgraph."""
+        self._entered: set[str] = set()
+        """The namespaces whose checkpoints the graph has read."""
         self._lost: MissingNodeError | None = None
 
     @property
@@ -63,21 +65,24 @@ class AttemptListener(Listener):
                     for other, outer, task_id in places
                     if other == id_ and outer is not inner
                 ]
-        self._answers = _Answers(answers)
+        self._answers, self._entered = _Answers(answers), set()
         return self._answers if self._callers else answers
+
+    def before_read(self, namespace: str) -> None:
+        self._entered.add(namespace)
 
     def before_checkpoint(self, config: Any, checkpoint_id: str) -> None:
         namespace = config["configurable"].get("checkpoint_ns", "")
-        for interrupt_id, node, outer, _ in self._callers:
+        for interrupt_id, node, outer, caller in self._callers:
             if namespace == stored.namespace(outer) and checkpoint_id != outer.checkpoint["id"]:
-                self._require_taken(interrupt_id, node)
+                self._require_taken(interrupt_id, node, caller)
         self._note_write()
 
     def before_writes(self, config: Any, task_id: str, writes: Sequence[tuple[str, Any]]) -> None:
         own = {channel: value for channel, value in writes if channel in (ERROR, INTERRUPT, RESUME)}
         for interrupt_id, node, _, caller in self._callers:
             if task_id == caller and ERROR not in own:
-                self._require_taken(interrupt_id, node)
+                self._require_taken(interrupt_id, node, caller)
         self._note_write()
         raised = own.get(INTERRUPT, ())
         for interrupt in raised if isinstance(raised, Sequence) else [raised]:
@@ -87,7 +92,9 @@ class AttemptListener(Listener):
                 asking = self.raised[interrupt.id] = Asking(asked_at)
             asking.earlier_answers[task_id] = count
 
-    def _require_taken(self, interrupt_id: str, node: str) -> None:
+    def _require_taken(self, interrupt_id: str, node: str, caller: str) -> None:
+        if not any(caller in namespace for namespace in self._entered.copy()):
+            self._answers.taken.add(interrupt_id)  # The caller chose not to call its subgraph.
         if interrupt_id not in self._answers.taken:
             self._lost = MissingNodeError([node])
 

@@ -81,7 +81,10 @@ async def plan(
         if given.update:
             await check_update(graph, base, given.update)
         ids = None
-        if given.resume not in (None, {}) and not revisits:
+        if given.resume not in (None, {}) and revisits:
+            if named:
+                await answers.require_unanswered(run, base, given.resume)
+        elif given.resume not in (None, {}):
             shown = set(_waiting(base, recent))
             ids = await answers.Binding(run, graph, head, recent, shown, ask_again).ids(given)
             if attempt.listener.wrote and (base := await saver.aget_tuple(head)):

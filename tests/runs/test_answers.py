@@ -83,6 +83,48 @@ def test_a_late_click_by_id_does_not_reach_the_nodes_next_question(server):
     assert chat.standing == ("interrupted", ["q"])
 
 
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("form", ["bare", "by id"])
+@pytest.mark.parametrize("shape", ["flat", "nested"])
+def test_a_late_click_with_the_checkpoint_does_not_pay_twice(server, shape, form, durability):
+    chat = Chat(server, shape=shape)
+    paused = chat.client.threads.get_state(chat.id)["checkpoint"]
+    click = GOOD if form == "bare" else chat.by_id(GOOD)
+    chat.answer(click, checkpoint=paused, durability=durability)
+    again = chat.answer(click, checkpoint=paused, durability=durability)
+    assert "already been answered" in error_of(again)
+    assert (chat.standing, chat.notes.count("paid")) == (("idle", []), 1)
+
+
+def test_a_question_that_new_input_passed_over_can_be_answered_at_its_checkpoint(server):
+    chat = Chat(server)
+    paused = chat.client.threads.get_state(chat.id)["checkpoint"]
+    chat.wait(input={"log": ["later"]})
+    assert chat.answer(GOOD, checkpoint=paused)["log"] == ["approved", "y"]
+
+
+def test_a_second_click_does_not_interrupt_the_first(server):
+    chat = Chat(server, shape="slow after")
+    click = {"command": {"resume": "yes"}, "multitask_strategy": "interrupt"}
+    first = chat.create(**click)
+    eventually(lambda: server.state(first)["next"] == ["slow"])
+    second = chat.create(**click)
+    server.release(first)
+    assert "already been answered" in error_of(server.join(second))
+    assert (server.status(first), chat.standing) == ("success", ("interrupted", ["q"]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "durability"),
+    [("optional", "async"), ("optional", "exit"), ("deep optional", "async")],
+)
+def test_a_node_may_choose_not_to_call_the_subgraph_that_asked(server, shape, durability):
+    chat = Chat(server, shape=shape)
+    server.release({"thread_id": chat.id})
+    assert chat.answer(GOOD, durability=durability)["log"][0] == "called off"
+    assert chat.standing == ("idle", [])
+
+
 def test_an_answer_to_a_finished_thread_says_so_and_leaves_it_idle(server):
     chat = Chat(server)
     chat.answer(GOOD)

@@ -66,6 +66,8 @@ class ExternalSaver(BaseCheckpointSaver):
         return self.inner.get_next_version(current, channel)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        if self._fence:
+            self._fence.listener.before_read(config["configurable"].get("checkpoint_ns", ""))
         return await self._at_home(self.inner.aget_tuple(config))
 
     async def alist(

@@ -11,7 +11,10 @@ class LeaseLost(Exception):
 
 
 class Listener:
-    """Is told what an attempt is about to store, and may refuse it by raising."""
+    """Is told what an attempt is about to read or store, and may refuse it by raising."""
+
+    def before_read(self, namespace: str) -> None:
+        pass
 
     def before_checkpoint(self, config: Any, checkpoint_id: str) -> None:
         pass

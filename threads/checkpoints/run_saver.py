@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from uuid import UUID
 
-from langgraph.checkpoint.base import CheckpointMetadata
+from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from agentserver import db
 from threads.checkpoints.batching import BatchWriter
 from threads.checkpoints.fence import Fence
-from threads.checkpoints.reading import Stored
+from threads.checkpoints.reading import Address, Stored
 from threads.checkpoints.saver import Saver
 from threads.checkpoints.writing import Change, NewCheckpoint, NewWrites
 
@@ -45,6 +45,10 @@ class RunSaver(Saver):
     async def _run(self, work: Callable[..., T], *arguments: Any) -> T:
         await self.flush()
         return await super()._run(work, *arguments)
+
+    def _get(self, address: Address) -> CheckpointTuple | None:
+        self._writer.fence.listener.before_read(address.namespace or "")
+        return super()._get(address)
 
     def _read(self, query: Any, *arguments: Any) -> Any:
         return db.retry_during_outage(query, *arguments)

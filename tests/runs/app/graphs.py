@@ -157,11 +157,13 @@ def _second_of_two(state):
     return {"log": [first, interrupt("second")["decision"]]}
 
 
-def _calling(inner):
+def _calling(inner, optional=False):
     """A node whose subgraph nothing can find beforehand, as with an agent that is a tool."""
     hidden = {"graph": inner}
 
     async def call(state):
+        if optional and mishaps.is_released(configured("thread_id")):
+            return {"log": ["called off"]}
         result = await hidden.get("graph").ainvoke({"do": state.get("do", 5)})
         mishaps.note(configured("thread_id"), "returned")
         return {"log": result["log"]}
@@ -184,6 +186,9 @@ def shaped(config):
         "nested": nested(flat),
         "hidden": nested(_calling(flat)),
         "deep": nested(_calling(nested(flat))),
+        "optional": nested(_calling(flat, optional=True)),
+        "deep optional": nested(_calling(nested(_calling(flat, optional=True)))),
+        "slow after": chain(ask("p"), ("slow", _slow), ask("q")),
         "second": chain(("ask", _second_of_two)),
         "fails later": nested(chain(ask("p"), ("check", lambda state: 1 / 0))),
         "beside": side_by_side(ask("p"), ("slow", _slow)),
