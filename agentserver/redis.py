@@ -13,7 +13,6 @@ from typing import Any
 import redis
 import redis.asyncio
 from django.conf import settings
-from redis.exceptions import ResponseError
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +40,13 @@ def takes_no_writes() -> bool:
 
 
 def is_silent() -> bool:
-    """Whether Redis has not answered at all for some seconds."""
+    """Whether Redis has kept a call waiting for some seconds. A refusal costs no wait."""
     return _has_lasted(_Health.unanswered_since)
+
+
+def note_write() -> None:
+    """Record that Redis has just taken a write."""
+    _Health.unwritten_since = _Health.unanswered_since = None
 
 
 def key(*parts: object) -> str:
@@ -97,7 +101,7 @@ def _watch() -> None:
         try:
             try_a_write(own)
         except REDIS_FAULTS as error:
-            if isinstance(error, ResponseError):
+            if not isinstance(error, redis.TimeoutError):
                 _Health.unanswered_since = None
             own.connection_pool.disconnect()
             if not is_failing:
@@ -105,7 +109,7 @@ def _watch() -> None:
             is_failing = True
         else:
             _Health.epoch += is_failing
-            _Health.unwritten_since = _Health.unanswered_since = None
+            note_write()
             is_failing = False
         time.sleep(0.2 if is_failing else 1)
 

@@ -139,6 +139,8 @@ class _Writer:
             began = time.monotonic()
             try:
                 self._execute(commands)
+                if self._failing_since is not None:
+                    redis.note_write()
                 self._failing_since = None
                 return
             except redis.REDIS_FAULTS as error:
