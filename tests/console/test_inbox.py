@@ -54,7 +54,7 @@ def test_a_request_stays_answerable(client, operator, meanwhile):
         with pytest.raises(Exception, match="TypeError"):
             client.runs.wait(thread_id, "support", command={"resume": "yes"})
     assert thread_id in operator.get("inbox/").text
-    assert "Open the request" in operator.read(f"threads/thread/{thread_id}/change/")
+    assert "Open the request" in operator.read(f"threads/thread/{thread_id}/")
 
     assert "Your answer was sent" in answer(operator, thread_id, decision="approve")
 

@@ -83,7 +83,8 @@ class InvocationDriver(Driver):
         if isinstance(given, Command):
             return given
         # A node that failed on its answer would fail on it again, so text must get past it.
-        if interrupts.pending(snapshot) and not self._thread_was(ThreadStatus.ERROR):
+        failed = self._thread_was(ThreadStatus.ERROR) or any(task.error for task in snapshot.tasks)
+        if interrupts.pending(snapshot) and not failed:
             raise _repeat_interrupts(snapshot)
         return await self.with_tool_calls_closed(graph, head, given)
 
