@@ -30,6 +30,8 @@ class Asking:
     """A question as the worker saw it raised."""
 
     monotonic_time: float
+    not_before: datetime
+    """The same moment on the database's clock, reckoned from the claim. It may be too early."""
     earlier_answers: dict[str, int] = field(default_factory=dict)
 
 
@@ -69,4 +71,6 @@ def _question(before: Question | None, raised: Asking | None, now: datetime) -> 
     if before and all(before.earlier_answers.get(task, 0) == count for task, count in counts):
         return Question(None, before.asked_at, raised.earlier_answers)
     ago = timedelta(seconds=time.monotonic() - raised.monotonic_time)
-    return Question(None, now - ago, raised.earlier_answers)
+    # A stall after the database told its time makes either reckoning too early, never too late.
+    asked_at = min(max(now - ago, raised.not_before), now)
+    return Question(None, asked_at, raised.earlier_answers)

@@ -28,7 +28,7 @@ class Attempt:
     def __init__(self, claim: Claim) -> None:
         self.claim, self.run = claim, claim.run
         run = claim.run
-        self.listener = AttemptListener()
+        self.listener = AttemptListener(run.updated_at)
         owner = {"fence_run": run.pk, "fence_attempt": run.attempt}
         self.fence = Fence(run.pk, _FENCE, owner, self.listener)
         self.log = AttemptLog(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -30,7 +31,8 @@ class _Answers(dict[str, Any]):
 
 
 class AttemptListener(Listener):
-    def __init__(self) -> None:
+    def __init__(self, claimed_at: datetime) -> None:
+        self._claimed_at, self._began = claimed_at, time.monotonic()
         self.wrote = False
         self.raised: dict[str, Asking] = {}
         self.streamed: dict[str, float] = {}
@@ -89,7 +91,8 @@ class AttemptListener(Listener):
             asking, count = self.raised.get(interrupt.id), len(own.get(RESUME) or ())
             if asking is None or asking.earlier_answers.get(task_id, count) != count:
                 asked_at = self.streamed.get(interrupt.id, time.monotonic())
-                asking = self.raised[interrupt.id] = Asking(asked_at)
+                not_before = self._claimed_at + timedelta(seconds=asked_at - self._began)
+                asking = self.raised[interrupt.id] = Asking(asked_at, not_before)
             asking.earlier_answers[task_id] = count
 
     def _require_taken(self, interrupt_id: str, node: str, caller: str) -> None:

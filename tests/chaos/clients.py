@@ -75,7 +75,7 @@ class Client:
         self.follow(once)
         join = f"{self._runs}/{second}/join"
         refusal = self._retrying(lambda url: _checked(self._http.get(url + join))).json()
-        assert refusal["__error__"]["error"] == "UnknownInterruptError", refusal
+        assert refusal.get("__error__", {}).get("error") == "UnknownInterruptError", refusal
         return None
 
     def wait(self):

@@ -75,6 +75,15 @@ def test_a_double_click_answers_once(server, graph, form):
     assert "q=no" in log or chat.standing == ("interrupted", ["r"])
 
 
+def test_a_double_click_answers_once_though_the_database_stalls_as_the_first_ends(server):
+    chat = Chat(server, "questions")
+    chat.client.threads.update(chat.id, metadata={"slow_to_end": True})
+    click = {"thread_id": chat.id, "assistant_id": chat.graph, "command": {"resume": "yes"}}
+    _, second = server.http.post("/runs/batch", json=[click, click]).json()
+    assert "already been answered" in error_of(server.join(second))
+    assert chat.standing == ("interrupted", ["q"])
+
+
 def test_a_late_click_by_id_does_not_reach_the_nodes_next_question(server):
     chat = Chat(server, "questions")
     click = chat.by_id("yes")

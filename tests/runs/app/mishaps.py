@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import id as checkpoint_ids
 
 from agentserver import db
 from agentserver.background import eventloop
-from runs import claiming, signals
+from runs import claiming, lifecycle, signals
 from runs.execution import executor, resumption
 from runs.execution import worker as workers
 from threads.checkpoints.run_saver import RunSaver
@@ -19,7 +19,7 @@ NOTES = Path(os.environ["TEST_NOTES"])
 
 _first_attempts = {}
 _outcome, _store, _claim = executor._run_until_stopped, RunSaver._astore, claiming.claim
-_note = resumption._note
+_note, _end = resumption._note, lifecycle._end
 
 
 def note(thread_id, line):
@@ -89,6 +89,12 @@ def _claim_with_mishap(worker, slots):
     return claims
 
 
+def _end_with_mishap(thread, run, outcome):
+    if thread.metadata.get("slow_to_end"):
+        time.sleep(1)
+    _end(thread, run, outcome)
+
+
 def _refuse_to_end(run, summary, **_):
     refused = run.metadata.get("refuses_to_end")
     if refused == "always" or (refused == "with its state" and summary):
@@ -108,4 +114,5 @@ if os.environ.get("TEST_NEVER_LOOKS"):
 signals.ended.connect(_stall_once)
 executor._run_until_stopped, RunSaver._astore = _outcome_with_mishap, _store_with_mishap
 claiming.claim, resumption._note = _claim_with_mishap, _note_with_mishap
+lifecycle._end = _end_with_mishap
 signals.ended.connect(_refuse_to_end)
