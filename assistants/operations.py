@@ -1,7 +1,7 @@
 """Finding and changing assistants, each behind the caller's authorization."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from uuid import UUID, uuid4, uuid5
@@ -12,6 +12,7 @@ from django.db.models import Max, QuerySet
 from agentserver import graphs, project
 from agentserver.api.errors import Conflict, Invalid, NotFound
 from agentserver.auth.callers import Caller
+from agentserver.db import prepared
 from agentserver.encoding import Json
 from agentserver.graphs import runconfig
 from assistants import signals
@@ -137,8 +138,8 @@ def create_defaults() -> None:
 def _default(graph_id: str) -> Assistant:
     """Get or create a graph's default assistant."""
     assistant_id = default_id(graph_id)
-    with suppress(Assistant.DoesNotExist):
-        return Assistant.objects.get(pk=assistant_id)
+    if found := prepared.get(Assistant.objects.all, assistant_id):
+        return found
     fields = {
         "graph_id": graph_id,
         "name": graph_id,

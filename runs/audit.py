@@ -5,6 +5,7 @@ from datetime import datetime
 from uuid import UUID
 
 from agentserver.auth.callers import Caller
+from agentserver.db import prepared
 from runs.models import Cause, Run, Transition
 
 
@@ -24,7 +25,7 @@ class Reason:
 
 
 def record(run: Run, status: str, reason: Reason, at: datetime) -> None:
-    Transition.objects.create(
+    transition = Transition(
         at=at,
         run_id=run.pk,
         thread_id=run.thread_id,
@@ -38,3 +39,4 @@ def record(run: Run, status: str, reason: Reason, at: datetime) -> None:
         attempt=run.attempt,
         checkpoint_id=run.checkpoint_id,
     )
+    prepared.insert(transition)

@@ -11,8 +11,10 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 
-from agentserver.db import DATABASE_FAULTS
+from agentserver import db
+from agentserver.db import DATABASE_FAULTS, prepared
 from agentserver.encoding import Json
 from agentserver.events import writer
 from agentserver.events.closing import Closing
@@ -20,7 +22,7 @@ from agentserver.events.entries import EventId
 from agentserver.telemetry import metrics
 from runs import audit, last_state, signals, wakeups
 from runs.audit import Reason
-from runs.models import CancelAction, Cause, Lease, Run, RunStatus, Transition
+from runs.models import CancelAction, Cause, Run, RunStatus, Transition
 from threads import access, log, operations, snapshots
 from threads.checkpoints import api as checkpoints
 from threads.models import Thread, ThreadStatus
@@ -30,6 +32,7 @@ from threads.snapshots import Summary
 GONE = {"error": "RunDeleted", "message": "The run was rolled back or deleted."}
 
 _CANCEL_FIELDS = ("cancel_action", "cancel_reason", "cancelled_by", "superseded_by")
+_END_LEASE = "DELETE FROM runs_lease WHERE run_id = %(run)s"
 _OUTCOME_FIELDS = ("status", "updated_at", "ended_at", "crashes", "error")
 
 
@@ -58,12 +61,16 @@ def timed_out() -> Outcome:
 
 def lock_run(run_id: UUID) -> Run | None:
     """Lock a run's row. That waits for checkpoint writes in flight, and holds off later ones."""
+    return prepared.get(_to_lock, run_id)
+
+
+def _to_lock() -> QuerySet[Run]:
     light = Run.objects.defer("kwargs", "private", "metadata", "before_command")
-    return next(iter(light.select_for_update(no_key=True).filter(pk=run_id)), None)
+    return light.select_for_update(no_key=True)
 
 
 def enqueue(thread: Thread, run: Run, reason: Reason) -> None:
-    run.save(force_insert=True)
+    prepared.insert(run)
     audit.record(run, RunStatus.PENDING, reason, thread.now)
     thread.unfinished_runs += 1
     if not thread.running_run_id and (thread.ready_at is None or run.due_at < thread.ready_at):
@@ -152,14 +159,14 @@ def abandon(thread: Thread, run: Run, reason: Reason) -> None:
     audit.record(run, Transition.DELETED, reason, thread.now)
     signals.ended.send(Run, run=run, status=Transition.DELETED, summary=None)
     if run.status == RunStatus.RUNNING:
-        Lease.objects.filter(pk=run.pk).delete()
+        db.execute(_END_LEASE, {"run": run.pk})
         transaction.on_commit(partial(wakeups.stop_attempt, run.pk))
 
 
 def _conclude(thread: Thread, run: Run, outcome: Outcome) -> None:
     """Apply an outcome to a run, and save the run. `_advance` then saves the thread."""
     if run.status == RunStatus.RUNNING:
-        Lease.objects.filter(pk=run.pk).delete()
+        db.execute(_END_LEASE, {"run": run.pk})
         thread.running_run_id = None
     if outcome.last_event:
         thread.log_number = outcome.last_event.number
@@ -183,7 +190,7 @@ def _conclude(thread: Thread, run: Run, outcome: Outcome) -> None:
     else:
         _end(thread, run, outcome)
     if outcome.status != Transition.ROLLED_BACK:
-        run.save(update_fields=[*_OUTCOME_FIELDS, "checkpoint_id", "private_keys", "log_closing"])
+        prepared.update(run, [*_OUTCOME_FIELDS, "checkpoint_id", "private_keys", "log_closing"])
 
 
 def _end(thread: Thread, run: Run, outcome: Outcome) -> None:

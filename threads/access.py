@@ -10,11 +10,12 @@ from typing import ParamSpec, TypeVar
 from uuid import UUID
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from agentserver import db
 from agentserver.api.errors import Conflict, NotFound
 from agentserver.auth.callers import Caller
+from agentserver.db import prepared
 from agentserver.encoding import Json
 from threads import values
 from threads.models import Thread
@@ -44,10 +45,7 @@ def find(
 
     `whole` loads the values too. `discarded` admits a finished stateless run's thread.
     """
-    found = Thread.with_discarded.filter(among or Q(), pk=thread_id)
-    thread = next(
-        iter(values.with_pages(found) if whole else found.defer("values", "interrupts")), None
-    )
+    thread = _get(_to_read, thread_id, among, whole)
     if thread is None or (thread.discarded and not discarded):
         raise not_found(thread_id)
     return thread
@@ -77,16 +75,31 @@ def try_lock(
     thread_id: UUID, among: Q | None = None, *, brief: bool = False, wait: bool = True
 ) -> Thread | None:
     longest_hold = settings.LEASE_SECONDS + (0 if brief else _EXTERNAL_CHECKPOINTER_SECONDS)
-    for thread in (
-        Thread.with_discarded.filter(among or Q(), pk=thread_id)
-        # What is not loaded is not written back by `save`, unless it has been set.
-        .defer("values", "interrupts", "config", "run_config")
+    if thread := _get(_to_lock, thread_id, among, longest_hold, wait):
+        thread.now = max(vars(thread)["clock"], thread.updated_at + timedelta(microseconds=1))
+    return thread
+
+
+def _get(
+    query: Callable[..., QuerySet[Thread]], thread_id: UUID, among: Q | None, *arguments: object
+) -> Thread | None:
+    if among:
+        return next(iter(query(*arguments).filter(among, pk=thread_id)), None)
+    return prepared.get(query, thread_id, *arguments)
+
+
+def _to_read(whole: bool) -> QuerySet[Thread]:
+    threads = Thread.with_discarded.all()
+    return values.with_pages(threads) if whole else threads.defer("values", "interrupts")
+
+
+def _to_lock(longest_hold: float, wait: bool) -> QuerySet[Thread]:
+    return (
+        # What is not loaded is not written back, unless it has been set.
+        Thread.with_discarded.defer("values", "interrupts", "config", "run_config")
         .annotate(clock=db.ClockTimestamp(), limit=db.IdleTransactionLimit(longest_hold))
         .select_for_update(no_key=True, skip_locked=not wait)
-    ):
-        thread.now = max(thread.clock, thread.updated_at + timedelta(microseconds=1))
-        return thread
-    return None
+    )
 
 
 def retry_if_changed(operation: Callable[P, T]) -> Callable[P, T]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from langgraph.types import PregelTask, StateSnapshot
 
+from agentserver.db import prepared
 from agentserver.encoding import Json
 from threads import questions, values
 from threads.models import Thread, ThreadStatus
@@ -73,7 +74,7 @@ def save(thread: Thread) -> None:
     thread.status = ThreadStatus.BUSY if thread.unfinished_runs else thread.resting_status
     if thread.ttl_minutes is not None and not thread.discarded:
         thread.expires_at = thread.now + timedelta(minutes=thread.ttl_minutes)
-    thread.save(force_update=True)
+    prepared.update(thread)
 
 
 def empty(thread_id: object) -> StateSnapshot:

@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+from django.db.models import QuerySet
+
 from agentserver import db
 from agentserver.api.errors import BadRequest, NotFound
 from agentserver.auth.callers import User
-from agentserver.db import DATABASE_FAULTS
+from agentserver.db import DATABASE_FAULTS, prepared
 from agentserver.encoding import Json, dumps
 from runs import lifecycle, recovery
 from runs.models import Admitted, Run
@@ -21,10 +23,13 @@ NO_ANSWER: Any = object()
 
 
 def progress(run_id: object) -> Run | None:
-    light = Run.objects.only(
+    return prepared.get(_progress, run_id)
+
+
+def _progress() -> QuerySet[Run]:
+    return Run.objects.only(
         "thread", "status", "error", "checkpoint_id", "private_keys", "log_closing"
     )
-    return next(iter(light.filter(pk=str(run_id))), None)
 
 
 async def look_up(watch: Watch, read: Callable[..., Any], *arguments: Any) -> Any:

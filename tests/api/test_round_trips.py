@@ -1,6 +1,6 @@
 """What a run costs in SQL statements and Redis commands. Raising a figure here needs a reason.
 
-Admission and the finish use the ORM, which writes each row in a statement of its own.
+Admission and the finish write each row in a statement of its own.
 Each figure is the cost when no checkpoint writes or events happen to travel together.
 """
 
