@@ -86,6 +86,7 @@ app.conf.update(
     task_ignore_result=True,
     task_publish_retry=False,
     task_default_queue="runs",
+    task_routes=["agentserver.background.periodic.route"],
     imports=["agentserver.serving.worker", "agentserver.serving.scheduler"],
     beat_scheduler="agentserver.serving.scheduler:Scheduler",
     # Tasks only wake the threads that do the work. The concurrency is the number of runs at once.

@@ -9,13 +9,13 @@ from agentserver import redis
 from agentserver.background import hints
 from agentserver.events import writer
 
-QUEUE = "runs"
+QUEUE = "runs"  # The Celery app's default queue.
 
 listeners: list[Callable[[bool], None]] = []
 """In a worker process, what to call with each hint."""
 
 
-@shared_task(name="runs.work_is_waiting", queue=QUEUE)
+@shared_task(name="runs.work_is_waiting")
 def work_is_waiting(passed_on: bool = False) -> None:
     for listener in listeners:
         listener(passed_on)

@@ -45,9 +45,14 @@ def task(every: float | Callable[[], float]) -> Callable[[Callable[[], Any]], An
                 logger.error("%s failed", name, exc_info=error)
 
         intervals[name] = every if callable(every) else lambda: every
-        return shared_task(name=name, queue=QUEUE, bind=True)(start)
+        return shared_task(name=name, bind=True)(start)
 
     return declare
+
+
+def route(name: str, *_: Any, **__: Any) -> dict[str, str] | None:
+    """Celery's router, which sends a hint for a periodic task to the scheduler's queue."""
+    return {"queue": QUEUE} if name in intervals else None
 
 
 def delete_in_batches(rows: QuerySet) -> None:
