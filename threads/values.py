@@ -6,6 +6,7 @@ pages of a list go to `ValuePage` once, and the thread's row holds only the item
 
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import UUID
 
 import orjson
 from django.contrib.postgres.expressions import ArraySubquery
@@ -88,6 +89,28 @@ def whole(thread: Thread) -> Any:
         lists = [items_field.from_db_value(next(pages), None, None) for _ in range(count)]
         values[key] = [item for items in (*lists, values[key]) for item in items]
     return values
+
+
+def list_slice(thread_id: UUID, key: str, before: int | None, limit: int) -> tuple[list[Any], int]:
+    """Up to `limit` items of a list in the values that come before an index, and its length."""
+    threads, of_key = Thread.with_discarded.filter(pk=thread_id), _OF_THREAD.filter(key=key)
+    numbers = range(0)
+    while True:  # The first read tells which pages to ask for. The second checks that they stand.
+        pages = of_key.filter(Q(number=0) | Q(number__gte=numbers.start, number__lt=numbers.stop))
+        texts = ArraySubquery(pages.order_by("number").values(text=Cast("items", TextField())))
+        rest, paged, found = threads.values_list(*FIELDS, texts).first() or (None, {}, [])
+        if not isinstance(tail := isinstance(rest, dict) and rest.get(key), list):
+            return [], 0
+        lists = [orjson.loads(encryption.unseal_json(text)) for text in found]
+        count, size = (paged[key][0], len(lists[0])) if lists else (0, 1)
+        total = count * size + len(tail)
+        end = total if before is None else max(0, min(before, total))
+        start = max(0, end - limit)
+        needed = range(min(start // size, count), min(-(-end // size), count))
+        if needed == numbers or not needed:
+            items = [item for page in lists[len(lists) - len(needed) :] for item in page] + tail
+            return items[start - needed.start * size :][: end - start], total
+        numbers = needed
 
 
 def containing(wanted: Json) -> Q:
