@@ -65,11 +65,15 @@ def create(caller: Caller, given: Json) -> Thread:
             return _existing(caller, thread_id, allowed, given["if_exists"])
         edit = state.prepare_edit(Thread(pk=thread_id, metadata=metadata), caller.user, supersteps)
     with transaction.atomic():
-        if insert(thread_id, metadata, value.get("ttl"), chosen="thread_id" in given):
+        if is_new := insert(thread_id, metadata, value.get("ttl"), chosen="thread_id" in given):
             if edit:
                 edit.store(access.lock(thread_id))
-            return access.find(thread_id, whole=True)
-    return _existing(caller, thread_id, allowed, given["if_exists"])
+            created = access.find(thread_id, whole=True)
+    if not is_new:
+        return _existing(caller, thread_id, allowed, given["if_exists"])
+    if edit:
+        state.wait_until_announced(thread_id)
+    return created
 
 
 def update(caller: Caller, thread_id: UUID, given: Json) -> None:

@@ -176,9 +176,14 @@ def update(caller: Caller, thread_id: UUID, given: StateUpdate, checkpoint: Json
         return edit.address
 
     address = attempt()
-    db.release_connection()
-    writer.flush().result()  # So that the next run's events come after this edit's.
+    wait_until_announced(thread_id)
     return address
+
+
+def wait_until_announced(thread_id: UUID) -> None:
+    """Wait for a committed edit's event, so that the next run's events come after it."""
+    db.release_connection()
+    writer.flush(thread_id).result()
 
 
 def prepare_edit(

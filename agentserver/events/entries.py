@@ -86,8 +86,10 @@ def stream_key(thread_id: object) -> str:
     return redis.key("events", f"{{{thread_id}}}")
 
 
-def size_key(thread_id: object) -> str:
-    return f"{stream_key(thread_id)}:bytes"
+def keys(thread_id: object) -> tuple[str, ...]:
+    """All that Redis holds of a thread's log: its entries, their size, its pieces and tickets."""
+    stream = stream_key(thread_id)
+    return stream, f"{stream}:bytes", f"{stream}:pieces", f"{stream}:tickets"
 
 
 def notice(run_id: object, ends: bool) -> bytes:

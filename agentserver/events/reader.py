@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any
 
 from agentserver import redis
-from agentserver.events import scripts
-from agentserver.events.entries import BEGINNING, Entry, Event, EventId, stream_key
+from agentserver.events import pieces, scripts
+from agentserver.events.entries import BEGINNING, Entry, Event, EventId, keys, stream_key
 
 EXPIRED = Event(None, b"gap", b'{"reason":"expired"}')
 UNKNOWN_ID = Event(None, b"gap", b'{"reason":"unknown_id"}')
@@ -30,14 +30,29 @@ class Cursor:
         return [event for event in entry.events() if event.id and event.id > last]
 
 
-async def pages(thread_id: str, after: EventId) -> AsyncIterator[list[Entry]]:
+async def pages(
+    thread_id: str, after: EventId, run_id: str | None = None
+) -> AsyncIterator[tuple[list[Entry], EventId]]:
+    """Pages of the entries of a thread or of one of its runs, each with the id that it reached.
+
+    A large event that has lost a piece is left out, so the entry after it shows a gap.
+    """
     more = True
     while more:
-        *found, more = await _read()(keys=[stream_key(thread_id)], args=[str(after)])
-        pairs = zip(found[::2], found[1::2], strict=True)
-        if entries := [Entry.stored(thread_id, header, body) for header, body in pairs]:
-            after = entries[-1].last
-            yield entries
+        *found, more = await _read()(keys(thread_id), [str(after)])
+        entries = []
+        for header, body, digests in zip(found[::3], found[1::3], found[2::3], strict=True):
+            entry = Entry.stored(thread_id, header, body + b"\n" if digests else body)
+            after = entry.last
+            if run_id not in (None, entry.run_id):
+                continue
+            if digests:
+                if (data := await pieces.joined(thread_id, digests)) is None:
+                    continue
+                entry.lines[1] = data
+            entries.append(entry)
+        if found:
+            yield entries, after
 
 
 def newest_id(thread_id: object) -> EventId:

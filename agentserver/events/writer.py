@@ -1,4 +1,7 @@
-"""Appending to the log. One thread in each process sends all that has gathered, in one write."""
+"""Appending to the log. One thread in each process sends all that has gathered, in one write.
+
+A large event's pieces are stored first, in a lane of its thread, so that other threads go on.
+"""
 
 import asyncio
 import hashlib
@@ -6,14 +9,18 @@ import logging
 import queue
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 from django.conf import settings
 
 from agentserver import redis
-from agentserver.events import scripts
-from agentserver.events.entries import Entry, EventId, notice, size_key, stream_key
+from agentserver.events import pieces, scripts
+from agentserver.events.entries import Entry, EventId, keys, notice, stream_key
+from agentserver.events.lanes import Lanes
+from agentserver.events.pieces import Listing
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +48,13 @@ class AttemptLog:
         if not self._closed:
             self._count += 1
             self.unflushed_bytes += len(data)
-            _writer().jobs.put((self, name, data))
+            _put_event(self.thread_id, data, lambda stored: (self, name, stored))
 
     async def sent(self) -> None:
         """Wait until all its events are in Redis, or have been given up."""
         self.unflushed_bytes = 0
         if self._sent < self._count:
-            await asyncio.wrap_future(flush())
+            await asyncio.wrap_future(flush(self.thread_id))
 
     def close(self) -> EventId:
         """Take no more events, and give the id of the last."""
@@ -61,12 +68,16 @@ class AttemptLog:
 
 
 def append(entry: Entry, *, only_if_present: bool = False) -> None:
-    _writer().jobs.put(_appending(entry, only_if_present))
+    if len(entry.lines) > 2 or only_if_present:
+        _put(entry.thread_id, _appending(entry, only_if_present))
+        return
+    name, data = entry.lines
+    _put_event(entry.thread_id, data, lambda stored: _appending_one(entry, name, stored))
 
 
 def announce_end(thread_id: object, run_id: object) -> None:
     """Wake the waiters of a run that ended without leaving an entry."""
-    publish(stream_key(thread_id), notice(run_id, ends=True))
+    _put(thread_id, ("PUBLISH", stream_key(thread_id), notice(run_id, ends=True)))
 
 
 def publish(channel: str, message: bytes) -> None:
@@ -74,24 +85,58 @@ def publish(channel: str, message: bytes) -> None:
 
 
 def erase(thread_id: object, first_epoch: int, last: EventId) -> None:
-    keys = stream_key(thread_id), size_key(thread_id)
-    _writer().jobs.put(("EVAL", scripts.ERASE, 2, *keys, f"{first_epoch}-0", str(last)))
+    own = keys(thread_id)
+    _put(thread_id, ("EVAL", scripts.ERASE, len(own), *own, f"{first_epoch}-0", str(last)))
 
 
 def forget(thread_id: object) -> None:
-    _writer().jobs.put(("UNLINK", stream_key(thread_id), size_key(thread_id)))
+    _put(thread_id, ("UNLINK", *keys(thread_id)))
     announce_end(thread_id, "")
 
 
-def flush() -> Future[None]:
-    """Done when all that was handed over before it is in Redis, or has been given up."""
+def flush(thread_id: object) -> Future[None]:
+    """Done when all that was handed over for a thread is in Redis, or has been given up."""
     done: Future[None] = Future()
     done.set_running_or_notify_cancel()
     if redis.takes_no_writes():
         done.set_result(None)
     else:
-        _writer().jobs.put(done)
+        _put(thread_id, done)
     return done
+
+
+def flush_all() -> list[Future[None]]:
+    """What `flush` gives, for every thread."""
+    return [flush(thread_id) for thread_id in (*_writer().lanes.busy(), "")]
+
+
+def _put(thread_id: object, job: Any) -> None:
+    _writer().lanes.put(str(thread_id), job)
+
+
+def _put_event(thread_id: str, data: bytes, job: Callable[[bytes | Listing], Any]) -> None:
+    if len(data) < pieces.LARGE_BYTES:
+        _put(thread_id, job(data))
+    else:
+        _writer().lanes.put_slow(thread_id, lambda: job(_in_pieces(thread_id, data) or data))
+
+
+def _in_pieces(thread_id: str, data: bytes) -> Listing | None:
+    """Store an event's pieces. If that fails, it goes whole, with the writer's own retries."""
+    try:
+        return None if redis.takes_no_writes() else pieces.store(thread_id, data)
+    except redis.REDIS_FAULTS as error:
+        logger.warning("Redis did not take the pieces of a large event: %s", error)
+    except Exception:
+        logger.exception("A large event could not be cut into pieces")
+    return None
+
+
+def _appending_one(entry: Entry, name: bytes, data: bytes | Listing) -> Command:
+    if not isinstance(data, Listing):
+        return _appending(replace(entry, lines=[name, data]))
+    fields = "k", data.ticket, "e", name, "p", data.digests, "a", data.added
+    return *_appending(replace(entry, lines=pieces.STAND_IN)), *fields
 
 
 def _appending(entry: Entry, only_if_present: bool = False) -> Command:
@@ -100,8 +145,9 @@ def _appending(entry: Entry, only_if_present: bool = False) -> Command:
     lifetime = replay + (settings.BG_JOB_TIMEOUT_SECS if under_way else 0)
     # A run keeps all its events while it lasts; older ones go when something new begins.
     oldest_age = replay + 1 if entry.opens or not entry.run_id else ""
+    own = keys(entry.thread_id)
     return (
-        *("EVALSHA", _APPEND, 2, stream_key(entry.thread_id), size_key(entry.thread_id)),
+        *("EVALSHA", _APPEND, len(own), *own),
         *(str(entry.last), entry.header(), b"\n".join(entry.lines)),
         *(notice(entry.run_id, entry.ends), int(lifetime * 1000)),
         *(settings.MAX_THREAD_EVENT_BYTES, oldest_age, int(only_if_present)),
@@ -111,6 +157,7 @@ def _appending(entry: Entry, only_if_present: bool = False) -> Command:
 class _Writer:
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.lanes = Lanes(self.jobs.put)
         self._connection: Any = redis.client().connection_pool.make_connection()
         self._epoch, self._has_script = redis.epoch(), False
         self._failing_since: float | None = None
@@ -129,6 +176,7 @@ class _Writer:
                     job.set_result(None)
                 elif isinstance(job[0], AttemptLog):
                     job[0]._sent += 1
+            del jobs, job  # Or an idle writer would hold on to its last events.
 
     def _send(self, commands: list[Command]) -> None:
         """Send commands, and ride out a dropped connection.
@@ -178,15 +226,18 @@ def _commands(jobs: list[Any]) -> list[Command]:
         if not isinstance(log := job[0], AttemptLog):
             ordered.append(job)
             continue
-        if sizes.get(log, _ENTRY_BYTES) >= _ENTRY_BYTES:
+        is_alone = isinstance(job[2], Listing)
+        if is_alone or sizes.get(log, _ENTRY_BYTES) >= _ENTRY_BYTES:
             growing[log], sizes[log] = [], 0
             ordered.append((log, growing[log]))
         growing[log] += job[1:]
-        sizes[log] += len(job[2])
-    return [
-        _appending(job[0]._entry(job[1])) if isinstance(job[0], AttemptLog) else job
-        for job in ordered
-    ]
+        sizes[log] += _ENTRY_BYTES if is_alone else len(job[2])
+    return [_next_of(*job) if isinstance(job[0], AttemptLog) else job for job in ordered]
+
+
+def _next_of(log: AttemptLog, lines: list[Any]) -> Command:
+    entry = log._entry(lines)
+    return _appending_one(entry, *lines) if len(lines) == 2 else _appending(entry)
 
 
 _starting = threading.Lock()

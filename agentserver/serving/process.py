@@ -59,7 +59,7 @@ async def serving(role: Role) -> AsyncIterator[None]:
         yield
         pulse.cancel()
     with suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.wrap_future(writer.flush()), 3)
+        await asyncio.wait_for(asyncio.gather(*map(asyncio.wrap_future, writer.flush_all())), 3)
 
 
 @contextmanager

@@ -87,7 +87,9 @@ class _Follower:
     def __init__(self, thread_id: object, cursor: Cursor, position: EventId) -> None:
         self.thread_id, self.cursor, self._position = str(thread_id), cursor, position
 
-    async def new_entries(self, watch: Watch) -> AsyncIterator[list[Entry]]:
+    async def new_entries(
+        self, watch: Watch, run_id: str | None = None
+    ) -> AsyncIterator[list[Entry]]:
         """Read what is new in the log.
 
         If Redis stays away this gives up, and what was missed shows as a gap later.
@@ -96,9 +98,10 @@ class _Follower:
             if redis.is_silent():
                 break
             try:
-                async for entries in reader.pages(self.thread_id, self._position):
-                    self._position = entries[-1].last
-                    yield entries
+                async for entries, reached in reader.pages(self.thread_id, self._position, run_id):
+                    self._position = reached
+                    if entries:
+                        yield entries
                 return
             except redis.REDIS_FAULTS:
                 await asyncio.sleep(0.05 * tries)
@@ -132,9 +135,8 @@ class _RunFollower(_Follower):
                     return
 
     async def _logged(self, watch: Watch) -> AsyncIterator[list[Event]]:
-        async for entries in self.new_entries(watch):
-            own = [entry for entry in entries if entry.run_id == self._run_id]
-            if batch := [event for entry in own for event in self._taken(entry)]:
+        async for entries in self.new_entries(watch, self._run_id):
+            if batch := [event for entry in entries for event in self._taken(entry)]:
                 yield batch
             if self._ended:
                 return

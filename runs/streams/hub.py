@@ -103,7 +103,7 @@ class _Hub:
 
     async def _listen(self, connection: Any) -> None:
         self._connection, self._heard_at = connection, time.monotonic()
-        await self._send("SUBSCRIBE", stream_key("none"), *self.watches)
+        await self._send("SUBSCRIBE", stream_key("idle"), *self.watches)
         while True:
             kind, channel, *rest = await connection.read_response()
             self._heard_at = time.monotonic()

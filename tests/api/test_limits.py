@@ -1,5 +1,6 @@
 """Each stated limit refuses with its own status, and no client can grow the server's memory."""
 
+import secrets
 import time
 
 import psutil
@@ -111,3 +112,18 @@ def test_a_client_that_stops_reading_holds_back_only_itself(deployment):
         assert numbers(parts) == list(range(2000))
         assert api.memory_info().rss - before < 60 * 2**20  # Of 200 MB that it did not read.
     client.threads.delete(thread_id)
+
+
+def test_pieces_count_towards_the_size_limit_and_leave_with_their_events(
+    limited, client, thread_id
+):
+    for _ in range(12):
+        text = secrets.token_hex(45_000)
+        live = list(client.runs.stream(thread_id, "script", input={"text": text}))
+        assert live[-1].data["text"] == text
+    key = f"events:{{{thread_id}}}"
+    pieces = limited.redis.hvals(f"{key}:pieces")
+    assert 350_000 < sum(map(len, pieces)) <= int(limited.redis.get(f"{key}:bytes")) <= 500_000
+    assert limited.redis.zcard(f"{key}:tickets") == len(pieces)
+    run_id = live[0].data["run_id"]
+    assert list(client.runs.join_stream(thread_id, run_id, last_event_id="-1")) == live

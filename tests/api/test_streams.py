@@ -188,7 +188,7 @@ def test_hanging_up_cancels_only_the_runs_that_asked_for_it(deployment, client, 
     assert {client.runs.get(*run)["cancel_reason"] for run in runs[::2]} == {"disconnect"}
     gate.touch()
     eventually(lambda: statuses(runs[1::2]) == {"success"})
-    eventually(lambda: deployment.redis.pubsub_channels("events:*") == [b"events:{none}"])
+    eventually(lambda: deployment.redis.pubsub_channels("events:*") == [b"events:{idle}"])
 
 
 def test_events_last_as_long_as_their_run_and_then_expire(gate):

@@ -94,8 +94,8 @@ async def _subgraph_lifecycles(run: Run) -> list[tuple[Namespace, Json]]:
     if not run.first_epoch:
         return found
     with suppress(*redis.REDIS_FAULTS):
-        async for entries in reader.pages(str(run.thread_id), EventId(run.first_epoch, 0)):
-            own = (entry for entry in entries if entry.run_id == str(run.pk))
+        start = EventId(run.first_epoch, 0)
+        async for own, _ in reader.pages(str(run.thread_id), start, str(run.pk)):
             for event in (event for entry in own for event in entry.events()):
                 if (topic := wire.topic_of(event.name)) and topic.method == "lifecycle":
                     found.append((topic.namespace, loads(event.data)["data"]))
