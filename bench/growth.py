@@ -1,16 +1,18 @@
 """How costs grow: each figure at one size and at ten times that, in one run.
 
-python -m bench.growth [queue search streams input memory workers] [--scale 1.0]
+python -m bench.growth [CHECK ...] [--scale 1.0]
 """
 
 import argparse
 import asyncio
 import resource
+import secrets
 import statistics
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import aiohttp
 import psutil
@@ -188,6 +190,10 @@ def peak_mb(process):
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
+def cpu_seconds(process):
+    return sum(psutil.Process(process.pid).cpu_times()[:2])
+
+
 def large_input(deployment, scale):
     """Another client streams a token every 10 ms meanwhile."""
     api, worker, _ = deployment.start()
@@ -207,6 +213,7 @@ def large_input(deployment, scale):
         text = b"".join(uuid.uuid4().hex.encode() for _ in range(size // 32))
         body = b'{"assistant_id": "blocking", "input": {"label": "%s"}}' % text
         next(tokens)
+        busy = cpu_seconds(api), cpu_seconds(worker)
         with ThreadPoolExecutor(1) as pool:
             sending = pool.submit(
                 median_ms, lambda body=body: http.post("/runs/wait", content=body), 1
@@ -220,10 +227,110 @@ def large_input(deployment, scale):
             size,
             {
                 "run ms": sending.result(),
+                "API CPU ms": 1000 * (cpu_seconds(api) - busy[0]),
+                "worker CPU ms": 1000 * (cpu_seconds(worker) - busy[1]),
                 "API peak growth MB": peak_mb(api) - before[0],
                 "worker peak growth MB": peak_mb(worker) - before[1],
                 "longest pause of the other stream ms": 1000
                 * max(b - a for a, b in zip(arrivals, arrivals[1:], strict=False)),
+            },
+        )
+
+
+def conversation(http, count, characters):
+    """A thread of the `echo` graph that holds `count` messages of random text."""
+    thread_id = new_thread(http)
+    messages = [secrets.token_urlsafe(characters * 3 // 4) for _ in range(count - 1)]
+    body = {**ECHO, "input": {"messages": messages}, "stream_mode": "custom"}
+    http.post(f"/threads/{thread_id}/runs/wait", json=body).raise_for_status()
+    return thread_id
+
+
+def events(deployment, scale):
+    """Turns that nobody streams, on a thread that holds 5 MB. The last is then replayed."""
+    deployment.start()
+    client, http, done = deployment.client(), deployment.http(), 0
+    thread_id = conversation(http, int(1000 * scale), 5000)
+    state = len(http.get(f"/threads/{thread_id}").content)
+    idle = deployment.redis.info("memory")["used_memory"]
+    for size in (2, 20):
+        for _ in range(size - done):
+            run_id = client.runs.create(thread_id, "echo", input=ECHO["input"])["run_id"]
+            http.get(f"/threads/{thread_id}/runs/{run_id}/join").raise_for_status()
+        done, used = size, deployment.redis.info("memory")["used_memory"] - idle
+        replayed = client.runs.join_stream(thread_id, run_id, last_event_id="-1")
+        assert [part.event for part in replayed] == ["metadata", "values", "values"]
+        yield size, {"Redis MB": used / MB, "Redis, % of the state": 100 * used / state}
+
+
+def history(deployment, scale):
+    """The sizes are `limit`. The thread has 300 turns, of two messages of 500 characters."""
+    api, *_ = deployment.start()
+    http = deployment.http(timeout=300)
+    path = f"/threads/{new_thread(http)}"
+    for _ in range(int(300 * scale)):
+        body = {**ECHO, "input": {"messages": [secrets.token_hex(250)]}, "stream_mode": "custom"}
+        http.post(f"{path}/runs", json=body).raise_for_status()
+    eventually(lambda: http.get(path).json()["status"] == "idle", 600)
+    before = peak_mb(api)
+    for size in (100, 1000):
+        started, busy = time.perf_counter(), cpu_seconds(api)
+        with http.stream("GET", f"{path}/history?limit={size}") as response:
+            received = sum(map(len, response.raise_for_status().iter_raw()))
+        yield (
+            size,
+            {
+                "reply MB": received / MB,
+                "API peak growth MB": peak_mb(api) - before,
+                "seconds": time.perf_counter() - started,
+                "API CPU seconds": cpu_seconds(api) - busy,
+            },
+        )
+
+
+def messages(deployment, scale):
+    """The sizes are the messages in the thread, each of 500 characters."""
+    deployment.start()
+    http = deployment.http(timeout=300)
+    for size in (int(1000 * scale), int(10_000 * scale)):
+        path = f"/threads/{conversation(http, size, 500)}"
+        newest = partial(http.get, f"{path}/messages", params={"limit": 20})
+        cursor = newest().headers["X-Pagination-Next"]
+        yield (
+            size,
+            {
+                "the newest 20 ms": median_ms(newest),
+                "the 20 before those ms": median_ms(
+                    partial(newest, params={"limit": 20, "before": cursor})
+                ),
+                "the whole thread ms": median_ms(partial(http.get, path), 10),
+            },
+        )
+
+
+def cancel(deployment, scale):
+    """`cancel_many` of pending runs. No worker runs."""
+    deployment.start_api()
+    http = deployment.http(timeout=300)
+
+    def cancelling_ms(threads, each):
+        for at in range(0, len(threads) * each, 100):
+            batch = [
+                {**ECHO, "thread_id": threads[n // each], "if_not_exists": "create"}
+                for n in range(at, min(at + 100, len(threads) * each))
+            ]
+            http.post("/runs/batch", json=batch).raise_for_status()
+        taken = median_ms(lambda: http.post("/runs/cancel", json={"status": "pending"}), 1)
+        assert deployment.sql("SELECT DISTINCT status FROM runs_run") == [("interrupted",)]
+        return taken
+
+    for size in (int(300 * scale), int(3000 * scale)):
+        threads = [str(uuid.uuid4()) for _ in range(size)]
+        yield (
+            size,
+            {
+                "a thread for each run ms": cancelling_ms(threads, 1),
+                "all on one thread ms": cancelling_ms(threads[:1], size),
             },
         )
 
@@ -276,6 +383,10 @@ CHECKS = {
     "search": search,
     "streams": streams,
     "input": large_input,
+    "events": events,
+    "history": history,
+    "messages": messages,
+    "cancel": cancel,
     "memory": memory,
     "workers": workers,
 }
