@@ -273,6 +273,15 @@ def authenticate_handler(rules: Auth) -> Any:
     return rules._authenticate_handler
 
 
+Priority: Any = _optional("langgraph_sdk", "Priority")
+PriorityContext: Any = _optional("langgraph_sdk", "PriorityContext")
+
+
+def assign_handler(rules: Any) -> Any:
+    """The function under `@priority.assign`, or None."""
+    return rules._assign_handler
+
+
 def resource_handler(rules: Auth, resource: str, action: str) -> Any:
     """The most specific function under `@auth.on`, or None."""
     for key in ((resource, action), (resource, "*"), ("*", action), ("*", "*")):

@@ -2,6 +2,7 @@
 
 import logging
 from datetime import datetime, timedelta
+from typing import NamedTuple
 from uuid import UUID
 
 from django.db import transaction
@@ -12,6 +13,7 @@ from rest_framework.exceptions import APIException
 from agentserver import db
 from agentserver.api.errors import describe_error
 from agentserver.auth.callers import Caller, User
+from agentserver.db import DATABASE_FAULTS
 from agentserver.encoding import storable
 from agentserver.telemetry import metrics
 from crons import schedule
@@ -34,14 +36,22 @@ _RETRY = timedelta(minutes=1)
 _OUTCOME = ("next_run_date", "last_fired_at", "last_run_id", "last_error")
 
 
+class _Firing(NamedTuple):
+    """A due cron and its run, which is described before any lock since user code has a say."""
+
+    cron: Cron
+    request: admission.Authorized | Exception
+
+
 def fire_due() -> None:
     """Start a run for each cron that is due.
 
     Locked rows are skipped: another scheduler has them, or the next tick finds them.
     """
-    due = list(_due().order_by("next_run_date").values_list("pk", "thread_id"))
+    due = list(_due().order_by("next_run_date").values_list("pk", flat=True))
     for start in range(0, len(due), _BATCH):
-        _fire_batch(dict(due[start : start + _BATCH]))
+        crons = _due().filter(pk__in=due[start : start + _BATCH])
+        _fire_batch({cron.pk: _Firing(cron, _request_or_error(cron)) for cron in crons})
 
 
 def options_of(cron: Cron) -> RunOptions:
@@ -53,12 +63,24 @@ def options_of(cron: Cron) -> RunOptions:
 
 def start_run(cron: Cron, staff: str = "") -> Run:
     """Admit one run as the cron's creator. `staff` names who fired it by hand."""
+    return admission.commit(_request(cron, staff))
+
+
+def _request(cron: Cron, staff: str = "") -> admission.Authorized:
     creator = Caller(user=User(cron.creator) if cron.creator else None, staff=staff)
     origin = admission.Origin(
         cause=None if staff else Cause.CRON, configurable={"cron_id": str(cron.pk)}
     )
-    options = options_of(cron)
-    return admission.admit(creator, cron.thread_id, options, origin)
+    return admission.authorize(creator, cron.thread_id, options_of(cron), origin)
+
+
+def _request_or_error(cron: Cron) -> admission.Authorized | Exception:
+    try:
+        return _request(cron)
+    except DATABASE_FAULTS:
+        raise
+    except Exception as error:
+        return error
 
 
 def unless_ended(cron: Cron, due: datetime | None) -> datetime | None:
@@ -71,20 +93,24 @@ def _due() -> QuerySet[Cron]:
 
 
 @transaction.atomic
-def _fire_batch(threads_by_cron: dict[UUID, UUID | None]) -> None:
+def _fire_batch(firings: dict[UUID, _Firing]) -> None:
     """Lock and fire these crons. As everywhere, threads are locked first."""
     db.evaluate(db.IdleTransactionLimit(_LONGEST_HOLD_SECONDS))
-    threads = Thread.with_discarded.filter(pk__in=[*filter(None, threads_by_cron.values())])
+    threads = Thread.with_discarded.filter(
+        pk__in={each.cron.thread_id for each in firings.values()}
+    )
     held = list(threads.select_for_update(no_key=True, skip_locked=True).values_list("pk"))
     ours = _due().filter(Q(thread=None) | Q(thread__in=[pk for (pk,) in held]))
-    crons = list(ours.filter(pk__in=threads_by_cron).select_for_update(skip_locked=True))
+    crons = list(ours.filter(pk__in=firings).select_for_update(skip_locked=True))
     moment = db.now()
     for cron in crons:
-        _fire(cron, moment)
-        cron.save(update_fields=_OUTCOME)
+        seen, request = firings[cron.pk]
+        if cron.updated_at == seen.updated_at:  # Or else the next tick fires it as edited.
+            _fire(cron, request, moment)
+            cron.save(update_fields=_OUTCOME)
 
 
-def _fire(cron: Cron, moment: datetime) -> None:
+def _fire(cron: Cron, request: admission.Authorized | Exception, moment: datetime) -> None:
     """Start the cron's run and set its next due time, without saving the row.
 
     The next time counts from `moment`, so firings missed during downtime are skipped. If it
@@ -96,7 +122,9 @@ def _fire(cron: Cron, moment: datetime) -> None:
         cron.next_run_date = unless_ended(cron, following)
         if not (cron.end_time and moment - _END_GRACE > cron.end_time):
             cron.last_fired_at = moment
-            cron.last_run_id, cron.last_error = start_run(cron).pk, None
+            if isinstance(request, Exception):
+                raise request
+            cron.last_run_id, cron.last_error = admission.commit(request).pk, None
             metrics.cron_firings.add("started")
     except Exception as error:  # If the database is at fault, the next statement fails too.
         cron.last_error = _error_text(error)

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from types import EllipsisType
 from uuid import UUID, uuid4
@@ -13,16 +14,17 @@ from django.db.models import Q
 
 from agentserver import compat
 from agentserver.api.errors import Conflict, Invalid, TooMany
-from agentserver.auth.callers import Caller
+from agentserver.auth.callers import Caller, User
 from agentserver.encoding import Json
 from agentserver.graphs import runconfig
-from agentserver.runtime import self_wait
+from agentserver.runtime.calling_run import CallingRun
 from assistants import operations as assistants
 from assistants.models import Definition
 from runs import idempotency, lifecycle, telemetry
 from runs.audit import Reason
-from runs.models import UNFINISHED, Admitted, Cause, Run, Strategy
+from runs.models import DEFAULT_GROUP, UNFINISHED, Admitted, Cause, Run, Strategy
 from runs.options import RunOptions
+from runs.queue import backlog, priority, waits
 from threads import access
 from threads import operations as threads
 from threads.models import Thread
@@ -51,8 +53,12 @@ class Origin:
     """The address at which this process listens. Unlike `base_url`, no client can choose it."""
     reads: bool = False
     """The answer will show the thread's state, so the caller must be allowed to read it."""
-    awaited_by: str | None = None
-    """The id of a run whose graph sent the request, and will wait for the new run."""
+    parent: CallingRun | None = None
+    """The run whose graph sent the request."""
+    awaited: bool = False
+    """Whoever sent the request will wait for the new run."""
+    queued_like: Run | None = None
+    """The run whose priority and group the new one takes, if not the parent."""
     tools: list[Json] | None = None
     """Tool definitions in place of those that the assistant has for production."""
     decided_on: Thread | None | EllipsisType = ...
@@ -75,6 +81,10 @@ class Authorized:
     after_seconds: float
     origin: Origin
     reason: Reason
+    waiter: Run | None
+    """The parent, if it will wait."""
+    priority_settings: Json | None = None
+    """For a thread that has none yet."""
 
 
 def admit(
@@ -90,7 +100,8 @@ def admit_batch(caller: Caller, batch: Sequence[tuple[RunOptions, Origin]]) -> l
     # Threads are locked in one order, so that two batches cannot deadlock.
     in_lock_order = sorted(range(len(runs)), key=lambda at: str(batch[at][0].thread_id or ""))
     with transaction.atomic():
-        admitted = {at: commit(runs[at]) for at in in_lock_order}
+        admitted = {at: _store(runs[at]) for at in in_lock_order}
+        backlog.check(_group_of(each) for at, each in enumerate(runs) if admitted[at] is each.run)
     return [admitted[at] for at in range(len(runs))]
 
 
@@ -119,19 +130,38 @@ def authorize(
         new_thread = {"metadata": metadata}
     elif thread_id is None or options.if_not_exists == "create":
         new_thread = _new_thread(caller, run.thread_id, metadata, chosen=thread_id is not None)
-    reason, delay = _reason(caller, origin), options.after_seconds
-    return Authorized(
-        run, allowed, new_thread, definition.metadata, metadata, delay, origin, reason
+    parent = waits.caller(origin.parent)
+    run.parent_run_id = parent.pk if parent else None
+    priority.set_defaults(run, origin.queued_like or parent)
+    request = Authorized(
+        *(run, allowed, new_thread, definition.metadata, metadata, options.after_seconds, origin),
+        reason=_reason(caller, origin),
+        waiter=parent if origin.awaited else None,
     )
+    return _with_priority_settings(caller, thread_id, request)
 
 
 @transaction.atomic
 def commit(request: Authorized) -> Run:
     """The second half of `admit`: lock the thread, apply the strategy and queue the run."""
+    # Refusing a child would fail a parent that has already been let in.
+    if (run := _store(request)) is request.run and not request.waiter:
+        # A scheduler fires many crons in one transaction, in no order of groups.
+        backlog.check([_group_of(request)], exactly=request.origin.cause != Cause.CRON)
+    return run
+
+
+def _group_of(request: Authorized) -> str:
+    return request.run.fairness_group or DEFAULT_GROUP
+
+
+def _store(request: Authorized) -> Run:
     run, origin = request.run, request.origin
     if origin.key and (earlier := idempotency.reserve(origin.key, run.pk)):
         if earlier.thread_id == run.thread_id and request.allowed:
             access.find(run.thread_id, request.allowed)  # The caller may have lost it since.
+        if request.waiter:
+            waits.join(request.waiter, earlier)
         return earlier
     created = request.new_thread is not None and threads.insert(
         run.thread_id, **request.new_thread, derived=origin.derived_thread
@@ -140,9 +170,13 @@ def commit(request: Authorized) -> Run:
     seen = origin.decided_on
     if seen is not ... and (seen and seen.version) != (None if created else thread.version):
         raise access.ThreadChanged
-    queues = run.multitask_strategy == Strategy.ENQUEUE
-    if queues and thread.running_run_id and origin.awaited_by == str(thread.running_run_id):
-        raise self_wait.SelfWaitError
+    if request.waiter and run.multitask_strategy == Strategy.ENQUEUE:
+        waits.begin(request.waiter, run, thread.running_run_id)
+    elif request.waiter and request.waiter.thread_id != thread.pk:  # Or it replaces its waiter.
+        waits.begin(request.waiter, run, None)
+    thread.priority_settings = thread.priority_settings or request.priority_settings
+    if thread.priority_settings and priority.handler():
+        priority.apply(run, thread.priority_settings)
     run.metadata = {
         **run.config.get("metadata", {}),
         **request.assistant_metadata,
@@ -157,7 +191,7 @@ def commit(request: Authorized) -> Run:
     run.due_at = thread.now + timedelta(seconds=request.after_seconds)
     run.thread, run.admitted = thread, Admitted(time.monotonic(), thread.now)
     thread.metadata |= _names(run)
-    lifecycle.enqueue(thread, run, request.reason)
+    lifecycle.enqueue(thread, run, request.reason, awaited=bool(request.waiter))
     return run
 
 
@@ -255,6 +289,31 @@ def _new_thread(caller: Caller, thread_id: UUID, run_metadata: Json, chosen: boo
     value: Json = {"metadata": dict(run_metadata), "if_exists": "do_nothing"}
     access.allowed(caller, "create", thread_id, value)
     return {"metadata": value["metadata"] or {}, "ttl": value.get("ttl"), "chosen": chosen}
+
+
+def _with_priority_settings(
+    caller: Caller, thread_id: UUID | None, request: Authorized
+) -> Authorized:
+    """Ask the project's handler, if the thread has no settings. It has no say over staff."""
+    if caller.staff or not (assign := priority.handler()):
+        return request
+    run, known = request.run, Thread.objects.only("metadata", "priority_settings")
+    thread = thread_id and known.filter(request.allowed, pk=thread_id).first()
+    if thread.priority_settings if thread else request.new_thread is None:
+        return request
+    metadata = thread.metadata if thread else (request.new_thread or {})["metadata"]
+    given = priority.ask(
+        assign,
+        caller.user or User({"identity": caller.identity}),
+        thread_id=thread_id and str(thread_id),
+        thread_metadata=deepcopy(metadata),
+        assistant_id=str(run.assistant_id),
+        graph_id=run.graph_id,
+        assistant_metadata=deepcopy(request.assistant_metadata),
+        run_metadata=deepcopy(request.metadata),
+        cron_id=request.origin.configurable.get("cron_id"),
+    )
+    return replace(request, priority_settings=given)
 
 
 def _reason(caller: Caller, origin: Origin) -> Reason:

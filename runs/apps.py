@@ -1,4 +1,10 @@
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from django.apps import AppConfig
+
+from agentserver.background import lifespan
 
 
 class RunsConfig(AppConfig):
@@ -7,6 +13,7 @@ class RunsConfig(AppConfig):
     def ready(self) -> None:
         from assistants.signals import deleting_threads
         from runs import callbacks, operations, signals, telemetry
+        from runs.queue import waits
         from threads.signals import deleting as threads_deleting
 
         threads_deleting.connect(operations.delete_with_threads)
@@ -14,3 +21,14 @@ class RunsConfig(AppConfig):
         deleting_threads.connect(operations.threads_to_delete)
         signals.ended.connect(callbacks.queue_webhook)
         signals.ended.connect(telemetry.count_ending)
+        signals.ended.connect(waits.after_ending)
+        lifespan.register(_checked_config)
+
+
+@asynccontextmanager
+async def _checked_config(role: lifespan.Role) -> AsyncIterator[None]:
+    from runs.queue import limits, priority
+
+    limits.config()
+    await asyncio.to_thread(priority.handler)  # A module may call asyncio.run() as it loads.
+    yield

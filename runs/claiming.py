@@ -1,6 +1,14 @@
-"""The one transition that starts a run. It is a single statement, so it holds no lock for long."""
+"""The one transition that starts a run.
 
+A claim surveys the queue, lets the policy choose, and starts the chosen runs. The survey and the
+start are one statement each, so a frozen worker holds no lock.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -11,22 +19,49 @@ from agentserver.db.fields import JsonField
 from agentserver.encoding import Json
 from agentserver.events.entries import UNKNOWN_NUMBER, EventId
 from runs.models import Run
+from runs.queue import limits, survey
+from runs.queue.policy import Lane, Rotation, Waiting
+from runs.queue.survey import Survey
 
-MOST_AT_ONCE = 32
+_MOST_AT_ONCE = 32
+_LINE_UP_SECONDS = 0.5
 
 _FIELDS: list[Any] = list(Run._meta.concrete_fields)
 _COLUMNS = ", ".join(f'runs_run."{field.column}"' for field in _FIELDS)
 
+# Gives a row only if no other claim has taken room under the same limits since the survey. The
+# counter's lock covers a claim that this statement's snapshot cannot see yet.
+_UNCONTESTED = """
+    INSERT INTO runs_claimcounter AS counter (id, number)
+    SELECT 1, COALESCE((SELECT max(number) FROM runs_claimcounter), 0) + 1
+    WHERE NOT EXISTS (
+        SELECT FROM runs_lease lease WHERE claim_number > %(last_claim)s AND (
+            SELECT %(graphs)s::jsonb ? graph_id
+                OR %(groups)s::jsonb ? COALESCE(fairness_group, 'default')
+            FROM runs_run WHERE run_id = lease.run_id
+        )
+    )
+    ON CONFLICT (id) DO UPDATE SET number = excluded.number
+    WHERE counter.number = excluded.number - 1
+    RETURNING number
+"""
+_UNLIMITED = "SELECT NULL::bigint"
+
 # Locking threads, not runs, keeps a thread's second run from starting before its first.
-# IS NOT DISTINCT FROM keeps the planner on the primary key, whatever it believes of the queue.
-# The limit is a literal: as a parameter it would have the statement planned anew at each use.
-_CLAIM = f"""
-    WITH free AS (
-        SELECT thread_id, next_run_id, log_epoch, log_number, log_closing, checkpoint_id,
-            resting_status,
-            GREATEST(log_epoch + 1, (extract(epoch FROM now()) * 1000)::bigint) AS epoch
-        FROM threads_thread WHERE ready_at <= now()
-        ORDER BY ready_at LIMIT {{slots}} FOR NO KEY UPDATE SKIP LOCKED
+# IS NOT DISTINCT FROM and IS TRUE keep the planner on the right index, whatever it believes.
+_START = f"""
+    WITH claim (number) AS ({{guard}}), free AS (
+        SELECT thread.*, claim.number FROM claim, jsonb_to_recordset(%(lanes)s::jsonb) AS lane (
+            graph text, suspect bool, awaited bool, priority smallint, "group" text, count int
+        ), LATERAL (
+            SELECT thread_id, next_run_id, log_epoch, log_number, log_closing, checkpoint_id,
+                resting_status,
+                GREATEST(log_epoch + 1, (extract(epoch FROM now()) * 1000)::bigint) AS epoch
+            FROM threads_thread
+            WHERE {survey.in_line_of("lane")} AND {survey.PLACE} = hashtextextended("group", 0)
+                AND (ready_at <= now()) IS TRUE
+            ORDER BY ready_at LIMIT count FOR NO KEY UPDATE SKIP LOCKED
+        ) thread
     ), started AS (
         UPDATE runs_run run SET status = 'running', attempt = attempt + 1, worker = %(worker)s,
             updated_at = now(), started_at = COALESCE(started_at, GREATEST(now(), created_at)),
@@ -37,16 +72,17 @@ _CLAIM = f"""
         RETURNING run.*
     ), taken AS (
         UPDATE threads_thread thread SET ready_at = NULL, next_run_id = NULL,
+            next_graph = NULL, next_priority = NULL,
             running_run_id = started.run_id, run_config = started.config,
             log_epoch = free.epoch, log_number = {UNKNOWN_NUMBER}, log_closing = NULL
         FROM started JOIN free USING (thread_id)
         WHERE thread.thread_id = ANY(ARRAY(SELECT thread_id FROM started))
             AND thread.thread_id = started.thread_id
     ), leased AS (
-        INSERT INTO runs_lease (run_id, thread_id, attempt, expires_at, deadline)
+        INSERT INTO runs_lease (run_id, thread_id, attempt, expires_at, deadline, claim_number)
         SELECT run_id, thread_id, attempt, now() + make_interval(secs => %(lease)s),
-            now() + make_interval(secs => %(timeout)s)
-        FROM started
+            now() + make_interval(secs => %(timeout)s), free.number
+        FROM started JOIN free USING (thread_id)
     ), audited AS (
         INSERT INTO runs_transition (at, run_id, thread_id, assistant_id, user_id, status, cause,
             actor, worker, attempt, checkpoint_id)
@@ -56,7 +92,8 @@ _CLAIM = f"""
     )
     SELECT free.epoch, free.log_epoch, free.log_number, free.log_closing, free.checkpoint_id,
         free.resting_status, {_COLUMNS}
-    FROM started runs_run JOIN free USING (thread_id) ORDER BY runs_run.due_at
+    FROM claim LEFT JOIN (started runs_run JOIN free USING (thread_id)) ON true
+    ORDER BY runs_run.due_at
 """
 
 
@@ -72,8 +109,84 @@ class Claim:
     thread_status: str
 
 
-def claim(worker: str, slots: int) -> list[Claim]:
-    limits = {"lease": settings.LEASE_SECONDS, "timeout": settings.BG_JOB_TIMEOUT_SECS}
+class Claimer:
+    """Claims for one worker, among the graphs that it has. Use it from one thread at a time."""
+
+    def __init__(self, worker: str, graphs: Collection[str]) -> None:
+        self.worker, self.graphs = worker, sorted(graphs)
+        self.left_work = False
+        """Whether the last claim saw ordinary runs of these graphs that it did not start."""
+        self.saw_suspects = False
+        """Whether it saw suspects of these graphs waiting, even if they are held back."""
+        self.saw_other_graphs = False
+        self._rotation = Rotation()
+        self._lined_up_at = 0.0
+
+    def claim(self, slots: int, *, suspects: bool = False) -> list[Claim]:
+        """Start runs in the free `slots`, and awaited ones in the slots that waiting runs lend.
+
+        `slots` is negative while more than were lent are in use. With `suspects`, it starts those
+        and no others.
+        """
+        if time.monotonic() - self._lined_up_at > _LINE_UP_SECONDS and not survey.line_up():
+            self._lined_up_at = time.monotonic()
+        gone: set[Lane] = set()
+        while True:
+            seen, waiting = self._survey(slots, suspects, gone)
+            rotation = self._rotation.copy()
+            choices = rotation.choose(waiting, seen.conditions, seen.worker, slots)
+            chosen = [run.lane for run in islice(choices, _MOST_AT_ONCE)]
+            claims = _start(self.worker, chosen, seen.last_claim) if chosen else []
+            if claims or not chosen:
+                break
+            if claims is not None:  # Other workers were quicker, or requests hold these threads.
+                gone.update(chosen)
+        self._rotation = rotation
+        own = [line for line in seen.lines if line.graph in self.graphs]
+        claims = claims or []
+        self.left_work = len(claims) < len(seen.waiting)
+        self.saw_suspects = any(line.suspect for line in own)
+        self.saw_other_graphs = len(own) < len(seen.lines)
+        return claims
+
+    def _survey(self, slots: int, suspects: bool, gone: set[Lane]) -> tuple[Survey, list[Waiting]]:
+        """Look further round the ring until it shows enough groups that are not held back."""
+        enough = reach = min(max(slots, 1), _MOST_AT_ONCE) + 1
+        while True:
+            where = self.worker, self.graphs, self._rotation.served
+            seen = survey.read(*where, suspects=suspects, groups=reach, runs=enough)
+            held = seen.conditions
+            if all(
+                len(lanes) < reach
+                or held.of_graph(line.graph, line.awaited)
+                or sum(not (lane in gone or held.hindrance(lane)) for lane in lanes) >= enough - 1
+                for line, lanes in seen.groups.items()
+            ):
+                return seen, [run for run in seen.waiting if run.lane not in gone]
+            reach *= 4
+
+
+def _start(worker: str, lanes: list[Lane], last_claim: int) -> list[Claim] | None:
+    """Start the oldest run of each lane, as many times as the lane is named.
+
+    It gives None if another claim may have taken the room that the survey showed.
+    """
+    bounds = limits.config()
+    graphs = [lane.graph for lane in lanes if bounds.running_in_graph(lane.graph)]
+    groups = [lane.group for lane in lanes if bounds.running_in_group(lane.group)]
+    wanted = [{**lane._asdict(), "count": count} for lane, count in Counter(lanes).items()]
+    given = {
+        "worker": worker,
+        "lease": settings.LEASE_SECONDS,
+        "timeout": settings.BG_JOB_TIMEOUT_SECS,
+        "last_claim": last_claim,
+        "lanes": orjson.dumps(wanted).decode(),
+        "graphs": orjson.dumps(graphs).decode(),
+        "groups": orjson.dumps(groups).decode(),
+    }
+    guard = _UNCONTESTED if graphs or groups else _UNLIMITED
+    if not (rows := db.execute(_START.format(guard=guard), given)):
+        return None
     return [
         Claim(
             _as_run(run),
@@ -83,9 +196,8 @@ def claim(worker: str, slots: int) -> list[Claim]:
             head,
             status,
         )
-        for epoch, last_epoch, last_number, closing, head, status, *run in db.execute(
-            _CLAIM.format(slots=slots), {"worker": worker, **limits}
-        )
+        for epoch, last_epoch, last_number, closing, head, status, *run in rows
+        if epoch
     ]
 
 

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from agentserver import db
 from agentserver.db import DATABASE_FAULTS, prepared
@@ -22,7 +22,7 @@ from agentserver.events.entries import EventId
 from agentserver.telemetry import metrics
 from runs import audit, last_state, signals, wakeups
 from runs.audit import Reason
-from runs.models import CancelAction, Cause, Run, RunStatus, Transition
+from runs.models import DEFAULT_GROUP, CancelAction, Cause, Run, RunStatus, Transition, Wait
 from threads import access, log, operations, snapshots
 from threads.checkpoints import api as checkpoints
 from threads.models import Thread, ThreadStatus
@@ -33,7 +33,8 @@ GONE = {"error": "RunDeleted", "message": "The run was rolled back or deleted."}
 
 _CANCEL_FIELDS = ("cancel_action", "cancel_reason", "cancelled_by", "superseded_by")
 _END_LEASE = "DELETE FROM runs_lease WHERE run_id = %(run)s"
-_OUTCOME_FIELDS = ("status", "updated_at", "ended_at", "crashes", "error")
+_OUTCOME_FIELDS = ("status", "updated_at", "ended_at", "crashes", "suspect", "error")
+_LANE_FIELDS = ("due_at", "graph_id", "priority", "fairness_group", "suspect")
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,13 @@ def _to_lock() -> QuerySet[Run]:
     return light.select_for_update(no_key=True)
 
 
-def enqueue(thread: Thread, run: Run, reason: Reason) -> None:
+def enqueue(thread: Thread, run: Run, reason: Reason, *, awaited: bool = False) -> None:
     prepared.insert(run)
     audit.record(run, RunStatus.PENDING, reason, thread.now)
     thread.unfinished_runs += 1
     if not thread.running_run_id and (thread.ready_at is None or run.due_at < thread.ready_at):
-        thread.next_run_id, thread.ready_at = run.pk, run.due_at
+        _put_next(thread, run, awaited=bool(thread.ready_at) and _is_awaited(thread))
+    thread.next_awaited = awaited or thread.next_awaited
     snapshots.save(thread)
     _call_a_worker(thread)
 
@@ -240,12 +242,27 @@ def _close_log(thread: Thread, run: Run, outcome: Outcome) -> None:
 
 def _advance(thread: Thread) -> None:
     """Point the thread at its next run and save it, so that a claim need read only its row."""
-    upcoming = None
+    upcoming: Run | None = None
     if thread.unfinished_runs and not thread.running_run_id:
         waiting = Run.objects.filter(thread=thread, status=RunStatus.PENDING)
-        upcoming = waiting.order_by("due_at").values_list("pk", "due_at").first()
-    thread.next_run_id, thread.ready_at = upcoming or (None, None)
+        upcoming = waiting.order_by("due_at").only(*_LANE_FIELDS).first()
+    _put_next(thread, upcoming, awaited=bool(upcoming) and _is_awaited(thread))
     snapshots.save(thread)
+
+
+def _put_next(thread: Thread, run: Run | None, *, awaited: bool) -> None:
+    thread.next_run_id, thread.ready_at = (run.pk, run.due_at) if run else (None, None)
+    thread.next_graph = thread.next_priority = None
+    if run and run.due_at <= thread.now:  # A later one is put in line by `survey.line_up`.
+        thread.next_graph, thread.next_priority = run.graph_id, run.priority or 0
+        thread.next_group = run.fairness_group or DEFAULT_GROUP
+        thread.next_suspect, thread.next_awaited = bool(run.suspect), awaited
+
+
+def _is_awaited(thread: Thread) -> bool:
+    """Whether a run waits for one of the thread's pending runs, and so for those before it."""
+    pending = Run.objects.filter(pk=OuterRef("run_id"), status=RunStatus.PENDING)
+    return Wait.objects.filter(Exists(pending), thread_id=thread.pk).exists()
 
 
 def _call_a_worker(thread: Thread) -> None:

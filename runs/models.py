@@ -24,6 +24,7 @@ class RunStatus(models.TextChoices):
 
 
 UNFINISHED = (RunStatus.PENDING, RunStatus.RUNNING)
+DEFAULT_GROUP = "default"
 
 
 class Strategy(models.TextChoices):
@@ -50,6 +51,7 @@ class Cause(models.TextChoices):
     TIMEOUT = "timeout"
     LOST_LEASE = "lost_lease"
     SHUTDOWN = "shutdown"
+    PARENT = "parent", "Parent stopped"
 
 
 class Admitted(NamedTuple):
@@ -79,6 +81,14 @@ class Run(models.Model):
     private = JsonTextField(default=dict)
     # How long the thread outlives this run, if the run is stateless.
     discard_after_seconds = models.FloatField(null=True)
+
+    # These are null on a run that an earlier release admitted. See runs.queue.
+    priority = models.SmallIntegerField(null=True, default=0)
+    fairness_group = models.TextField(null=True, default=DEFAULT_GROUP)
+    # The run whose graph started this one.
+    parent_run_id = models.UUIDField(null=True)
+    # It may have killed a process, so its next attempt shares none.
+    suspect = models.BooleanField(null=True)
 
     created_at = models.DateTimeField()
     updated_at = models.DateTimeField()
@@ -120,6 +130,14 @@ class Run(models.Model):
             models.Index(
                 fields=["thread", "due_at"], name="run_queue", condition=Q(status="pending")
             ),
+            models.Index(
+                fields=["fairness_group"], name="run_backlog", condition=Q(status="pending")
+            ),
+            models.Index(
+                fields=["parent_run_id"],
+                name="run_children",
+                condition=Q(parent_run_id__isnull=False),
+            ),
         ]
         constraints = [
             models.UniqueConstraint(
@@ -154,9 +172,56 @@ class Lease(models.Model):
     attempt = models.IntegerField()
     expires_at = models.DateTimeField()
     deadline = models.DateTimeField()
+    claim_number = models.BigIntegerField(null=True)
 
     def __str__(self) -> str:
         return f"{self.run_id}, attempt {self.attempt}"
+
+
+class ClaimCounter(models.Model):
+    """One row that numbers the claims made under a limit, so that no two take the same room."""
+
+    number = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return str(self.number)
+
+
+class Wait(models.Model):
+    """An attempt at one run that waits for another run. It lapses when either of them ends."""
+
+    waiter_id = models.UUIDField()
+    attempt = models.IntegerField()
+    waiter_thread_id = models.UUIDField()
+    run_id = models.UUIDField()
+    thread_id = models.UUIDField(db_index=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["waiter_id", "attempt", "run_id"], name="one_wait")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.waiter_id} waits for {self.run_id}"
+
+
+class Pause(models.Model):
+    """A graph or a group whose runs are accepted but not started."""
+
+    class Kind(models.TextChoices):
+        GRAPH = "graph"
+        GROUP = "group"
+
+    kind = models.TextField(choices=Kind)
+    name = models.TextField()
+    staff = models.TextField()
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["kind", "name"], name="one_pause")]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
 
 
 class WorkerProcess(models.Model):
@@ -166,6 +231,7 @@ class WorkerProcess(models.Model):
     slots = models.IntegerField()
     active = models.IntegerField()
     seen_at = models.DateTimeField()
+    graphs = models.JSONField(null=True, help_text="Null from an earlier release, which takes any.")
 
     class Meta:
         verbose_name_plural = "worker processes"

@@ -53,6 +53,7 @@ class RunSerializer(serializers.ModelSerializer):
         fields = (
             *("run_id", "thread_id", "assistant_id", "assistant_version", "created_at"),
             *("updated_at", "status", "metadata", "kwargs", "multitask_strategy", "cancel_reason"),
+            *("priority", "fairness_group", "parent_run_id"),
         )
 
 

@@ -6,13 +6,19 @@ from django.db.models.functions import Now
 
 from agentserver.background import periodic
 from runs import recovery
-from runs.models import IdempotencyKey, WorkerProcess
+from runs.models import IdempotencyKey, Wait, WorkerProcess
+from runs.queue import waits
 
 
 @periodic.task(every=2)
 def recover_runs() -> None:
     """Settle lapsed leases as workers do, so that a cancelled run ends with no worker left."""
     recovery.recover_lapsed()
+
+
+@periodic.task(every=2)
+def settle_waits() -> None:
+    waits.settle(Wait.objects.all())
 
 
 @periodic.task(every=30)

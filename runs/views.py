@@ -1,6 +1,6 @@
 """The REST routes for runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,12 +17,13 @@ from agentserver.api.serializers import represented, validated
 from agentserver.api.views import ApiView, endpoint
 from agentserver.encoding import Json
 from agentserver.graphs import headers
-from agentserver.runtime import self_wait
+from agentserver.runtime import calling_run
 from runs import admission, idempotency, operations
 from runs import serializers as shapes
 from runs.admission import Origin
-from runs.models import UNFINISHED, Run, RunStatus
+from runs.models import Run
 from runs.options import RunOptions
+from runs.queue import waits
 from runs.serializers import RunSerializer
 from runs.streams import following, results, sse
 from threads import access
@@ -43,7 +44,12 @@ def origin_of(view: ApiView, *same_in_a_repeat: Any) -> Origin:
         key=idempotency.Key.of(view.caller.identity, key, same_in_a_repeat),
         base_url=f"{view.request.scheme}://{host}{root}" if host else root,
         api_url=_listening_at(view.scope),
+        parent=_calling_run(view),
     )
+
+
+def _calling_run(view: ApiView) -> calling_run.CallingRun | None:
+    return calling_run.named_by(view.request.headers.get(calling_run.HEADER))
 
 
 def _listening_at(scope: Mapping[str, Any]) -> str:
@@ -54,11 +60,10 @@ def _listening_at(scope: Mapping[str, Any]) -> str:
 
 
 class RunView(ApiView):
-    def admit(self, thread_id: UUID | None, body: RunOptions, *, waits: bool = False) -> Run:
+    def admit(self, thread_id: UUID | None, body: RunOptions, *, awaited: bool = False) -> Run:
         origin = origin_of(self, thread_id, self.request.data)
-        if waits:
-            calling = self.request.headers.get(self_wait.HEADER)
-            origin = replace(origin, reads=True, awaited_by=calling)
+        if awaited:
+            origin = replace(origin, reads=True, awaited=True)
         return admission.admit(self.caller, thread_id, body, origin)
 
     def locations(self, run: Run, rejoin: str | None = None) -> dict[str, str]:
@@ -76,7 +81,7 @@ class RunView(ApiView):
             results.body(run, self.caller.user, whole=whole),
             content_type="application/json",
             headers=self.locations(run, "join"),
-            on_disconnect=self._canceller(run) if cancel_on_disconnect else None,
+            on_disconnect=self._on_disconnect(run, cancel=cancel_on_disconnect),
         )
 
     def events(
@@ -85,29 +90,32 @@ class RunView(ApiView):
         return LiveResponse(
             sse.frames(events),
             headers=self.locations(run, "stream"),
-            on_disconnect=self._canceller(run) if cancel_on_disconnect else None,
+            on_disconnect=self._on_disconnect(run, cancel=cancel_on_disconnect),
         )
 
-    def joined(self, thread_id: UUID, run_id: UUID, query: Json, blocked: Sequence[str]) -> Run:
-        """The run to follow. If its status is in `blocked`, the thread's running run may not."""
+    def joined(self, thread_id: UUID, run_id: UUID, query: Json, *, only_listens: bool) -> Run:
+        """The run to follow. A graph may not follow its own run, unless it `only_listens`."""
         if query["cancel_on_disconnect"]:
             access.find(
                 thread_id, operations.may_cancel(self.caller, thread_id, [run_id]), discarded=True
             )
         run = operations.readable(self.caller, thread_id, run_id, result=True)
-        calling = self.request.headers.get(self_wait.HEADER)
-        if calling and run.status in blocked and calling == str(run.thread.running_run_id):
-            raise self_wait.SelfWaitError
+        waiter = waits.caller(_calling_run(self))
+        if waiter and not (only_listens and waiter.pk == run.pk):
+            waits.join(waiter, run)
         return run
 
-    def _canceller(self, run: Run) -> Any:
-        return partial(
-            db.run_request,
-            db.retry_during_outage,
-            operations.cancel_for_disconnect,
-            self.caller,
-            run,
-        )
+    def _on_disconnect(self, run: Run, *, cancel: bool) -> Any:
+        waiter, caller = _calling_run(self), self.caller
+
+        def tidy_up() -> None:
+            if waiter:
+                waits.hang_up(waiter.run_id, run.pk)
+            if cancel:
+                operations.cancel_for_disconnect(caller, run)
+
+        needed = waiter or cancel
+        return partial(db.run_request, db.retry_during_outage, tidy_up) if needed else None
 
 
 class CreateRun(RunView):
@@ -138,7 +146,7 @@ class WaitForRun(RunView):
         self, request: Request, body: RunOptions, thread_id: UUID | None = None
     ) -> HttpResponse:
         """Start a run and answer with its output, or with `__error__`."""
-        run = self.admit(thread_id, body, waits=True)
+        run = self.admit(thread_id, body, awaited=True)
         return self.result(run, whole=False, cancel_on_disconnect=body.on_disconnect == "cancel")
 
 
@@ -148,7 +156,7 @@ class StreamRun(RunView):
         self, request: Request, body: RunOptions, thread_id: UUID | None = None
     ) -> HttpResponse:
         """Start a run and stream its events."""
-        run = self.admit(thread_id, body, waits=True)
+        run = self.admit(thread_id, body, awaited=True)
         events = following.run_from_start(run)
         return self.events(run, events, cancel_on_disconnect=body.on_disconnect == "cancel")
 
@@ -185,7 +193,7 @@ class JoinRun(RunView):
     @endpoint(query=shapes.JoinOptions)
     def get(self, request: Request, thread_id: UUID, run_id: UUID, query: Json) -> HttpResponse:
         """Wait for a run's final values, or its `__error__`."""
-        run = self.joined(thread_id, run_id, query, blocked=UNFINISHED)
+        run = self.joined(thread_id, run_id, query, only_listens=False)
         return self.result(run, whole=True, cancel_on_disconnect=query["cancel_on_disconnect"])
 
 
@@ -193,7 +201,7 @@ class JoinStream(RunView):
     @endpoint(query=shapes.JoinStreamOptions, returns=_EVENTS, headers=[_LAST_EVENT])
     def get(self, request: Request, thread_id: UUID, run_id: UUID, query: Json) -> HttpResponse:
         """Stream a run's events from now, after `Last-Event-ID`, or all of them for `-1`."""
-        run = self.joined(thread_id, run_id, query, blocked=[RunStatus.PENDING])
+        run = self.joined(thread_id, run_id, query, only_listens=True)
         events = following.run_resumed(run, request.headers.get("Last-Event-ID"))
         if modes := query.get("stream_mode"):
             events = sse.of_run_modes(events, modes)

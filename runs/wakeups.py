@@ -10,6 +10,7 @@ from agentserver.background import hints
 from agentserver.events import writer
 
 QUEUE = "runs"  # The Celery app's default queue.
+LOOK = b"look"
 
 listeners: list[Callable[[bool], None]] = []
 """In a worker process, what to call with each hint."""
@@ -23,6 +24,11 @@ def work_is_waiting(passed_on: bool = False) -> None:
 
 def call_a_worker(*, passed_on: bool = False) -> None:
     hints.send(work_is_waiting, passed_on)
+
+
+def call_all_workers() -> None:
+    """For work that only some workers can take, since a hint goes to any one of them."""
+    writer.publish(stop_channel(), LOOK)
 
 
 def stop_channel() -> str:

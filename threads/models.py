@@ -63,6 +63,14 @@ class Thread(models.Model):
     running_run_id = models.UUIDField(null=True)
     next_run_id = models.UUIDField(null=True)
     ready_at = models.DateTimeField(null=True)
+    # The next run's lane, from when that run is due. See runs.queue.
+    next_graph = models.TextField(null=True)
+    next_suspect = models.BooleanField(null=True)
+    next_awaited = models.BooleanField(null=True)
+    next_priority = models.SmallIntegerField(null=True)
+    next_group = models.TextField(null=True)
+    # What the project's `@priority.assign` gave for this thread.
+    priority_settings = JsonField(null=True)
 
     # Where the event log should end, and the last run's closing events.
     log_epoch = models.BigIntegerField(default=0)
@@ -91,6 +99,7 @@ class Thread(models.Model):
             ),
             models.Index(fields=["created_at"], name="thread_created"),
             models.Index(fields=["updated_at"], name="thread_updated"),
+            models.Index(fields=["state_updated_at"], name="thread_state_updated"),
             models.Index(fields=["status", "updated_at"], name="thread_status"),
             models.Index(
                 fields=["waiting_since"],
@@ -98,7 +107,21 @@ class Thread(models.Model):
                 condition=Q(waiting_since__isnull=False),
             ),
             models.Index(
-                fields=["ready_at"], name="thread_ready", condition=Q(ready_at__isnull=False)
+                fields=["next_priority", "ready_at"],
+                name="thread_due",
+                condition=Q(ready_at__isnull=False),
+            ),
+            models.Index(
+                *("next_graph", "next_suspect", "next_awaited", "next_priority"),
+                models.Func(
+                    "next_group",
+                    0,
+                    function="hashtextextended",
+                    output_field=models.BigIntegerField(),
+                ),
+                "ready_at",
+                name="thread_in_line",
+                condition=Q(next_graph__isnull=False, next_run_id__isnull=False),
             ),
             models.Index(
                 fields=["expires_at"], name="thread_expiry", condition=Q(expires_at__isnull=False)

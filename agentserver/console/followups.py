@@ -109,6 +109,7 @@ def _start(request: HttpRequest, model: Run, thread_id: UUID | None, given: Json
     }
     origin = admission.Origin(
         assistant_version=model.assistant_version,
+        queued_like=model,
         private_configurable=model.private.get("configurable", {}),
         driver=None if _is_invocation(model) else model.private.get("driver"),
         base_url=model.private.get("base_url", ""),

@@ -13,7 +13,7 @@ from agentserver.auth import callers
 from agentserver.auth.callers import UNRESTRICTED, Caller, acting_for
 from agentserver.background import eventloop
 from agentserver.background.lifespan import Role
-from agentserver.runtime import self_wait
+from agentserver.runtime import calling_run
 from agentserver.serving import authentication, middleware
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ def install(role: Role) -> None:
     Call it before the app's code loads, since modules make clients as they are imported.
     """
     compat.route_in_process_clients(lambda: Transport(role))
-    compat.before_each_sdk_request(self_wait.add_header)
+    compat.before_each_sdk_request(calling_run.add_header)
 
 
 class Transport(httpx.AsyncBaseTransport):

@@ -11,7 +11,7 @@ from django.conf import settings
 from agentserver import compat, db
 from agentserver.db import DATABASE_FAULTS
 from agentserver.encoding import error_json
-from agentserver.runtime import self_wait
+from agentserver.runtime import calling_run
 from runs import last_state, lifecycle, telemetry
 from runs.audit import Reason
 from runs.execution import drivers
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 async def execute(attempt: Attempt) -> bool:
     """Run the graph and store the outcome. Tells whether the thread has more runs waiting."""
     run = attempt.run
-    with telemetry.attempting(run), self_wait.executing(run.pk, run.thread_id):
+    with telemetry.attempting(run), calling_run.executing(run.pk, run.attempt):
         log.supply_closing(run.thread_id, attempt.claim.log_closing)
         attempt.emit("metadata", {"run_id": run.pk, "attempt": run.attempt})
         if run.options.feedback_keys:

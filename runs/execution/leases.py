@@ -1,5 +1,6 @@
 """Renews a worker's leases and learns of cancels, whatever its event loop is busy with."""
 
+import json
 import logging
 import threading
 import time
@@ -29,8 +30,8 @@ _RENEW = """
             FOR UPDATE OF runs_lease SKIP LOCKED
         )
     ), alive AS (
-        INSERT INTO runs_workerprocess (name, slots, active, seen_at)
-        VALUES (%(name)s, %(slots)s, cardinality(%(runs)s::uuid[]), now())
+        INSERT INTO runs_workerprocess (name, slots, active, seen_at, graphs)
+        VALUES (%(name)s, %(slots)s, cardinality(%(runs)s::uuid[]), now(), %(graphs)s::jsonb)
         ON CONFLICT (name) DO UPDATE
         SET slots = excluded.slots, active = excluded.active, seen_at = excluded.seen_at
     )
@@ -49,8 +50,16 @@ _RENEW = """
 class LeaseKeeper:
     """Renews leases on a thread and a connection of its own, so that no graph can delay it."""
 
-    def __init__(self, name: str, slots: int, attempts: Callable[[], list[Attempt]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        slots: int,
+        graphs: list[str],
+        attempts: Callable[[], list[Attempt]],
+        look: Callable[[], None],
+    ) -> None:
         self.name, self.slots, self._attempts = name, slots, attempts
+        self._graphs, self._look = json.dumps(graphs), look
         self.others_have_room = False
         self._due = threading.Event()
         self._stopping = False
@@ -90,6 +99,7 @@ class LeaseKeeper:
             "renew": [attempt.keeps_lease for attempt in attempts],
         }
         about = {"name": self.name, "slots": self.slots, "lease": settings.LEASE_SECONDS}
+        about["graphs"] = self._graphs
         ((running, self.others_have_room),) = db.execute(_RENEW, {**held, **about})
         cancels = dict(each.rsplit("/", 1) for each in running)
         for attempt in attempts:
@@ -103,7 +113,9 @@ class LeaseKeeper:
                 epoch = redis.epoch()
                 while not self._stopping and epoch == redis.epoch():
                     message = subscription.get_message(ignore_subscribe_messages=True, timeout=1)
-                    if message and self._holds(message["data"].decode()):
+                    if message and message["data"] == wakeups.LOOK:
+                        self._look()
+                    elif message and self._holds(message["data"].decode()):
                         self._due.set()
             time.sleep(0.5)
 

@@ -5,21 +5,23 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Collection
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from django.conf import settings
 
-from agentserver import db, redis
+from agentserver import db, project, redis
 from agentserver.background import eventloop
 from agentserver.db import DATABASE_FAULTS
 from agentserver.db.appconnections import ClosingExecutor
+from agentserver.runtime import calling_run
 from runs import claiming, recovery, wakeups
 from runs.execution.attempt import Attempt
 from runs.execution.executor import execute
 from runs.execution.leases import LeaseKeeper
 from runs.models import Cause, Run
+from runs.queue import limits
 
 logger = logging.getLogger(__name__)
 
@@ -29,22 +31,27 @@ _SLOTS_PER_CONNECTION = 25
 
 
 class Worker:
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, graphs: Collection[str] | None = None) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
         self.slots = slots
         self._tasks: dict[Attempt, asyncio.Task[None]] = {}
         self._held: set[Attempt] = set()
-        self._leases = LeaseKeeper(self.name, slots, lambda: list(self._held))
+        self._claimer = claiming.Claimer(self.name, graphs or project.current().graphs)
+        self._leases = LeaseKeeper(
+            self.name, slots, self._claimer.graphs, lambda: list(self._held), self._wake
+        )
         self._woken = asyncio.Event()
         self._claiming = True
         self._may_have_left_work = False
+        self._hinted = False
         self._idle_loops: list[asyncio.AbstractEventLoop] = []
-        # A cancelled sync node keeps its thread until it returns, so there are many to spare.
-        self._node_threads = ClosingExecutor(slots * _SYNC_NODES_PER_SLOT + 32, "node")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._warn_of_a_small_pool()
+        # A sync node keeps its thread while it waits for a run, and after it has been cancelled.
+        per_slot = _SYNC_NODES_PER_SLOT + limits.config().run.max_depth
+        self._node_threads = ClosingExecutor(self.slots * per_slot + 32, "node")
         asyncio.get_running_loop().set_default_executor(self._node_threads)
         wakeups.listeners.append(self.take_hint)
         self._leases.start()
@@ -67,6 +74,7 @@ class Worker:
         has_room = self._claiming and len(self._tasks) < self.slots
         if not has_room and not passed_on and self._leases.others_have_room:
             wakeups.call_a_worker(passed_on=True)
+        self._hinted = True
         self._wake()
 
     def stop_claiming(self) -> None:
@@ -83,15 +91,20 @@ class Worker:
     async def _claim_until_stopped(self) -> None:
         while self._claiming:
             self._woken.clear()
-            free = min(self.slots - len(self._tasks), claiming.MOST_AT_ONCE)
-            claimed = (await _logging_errors(db.run(self._claim, free)) or []) if free else []
+            hinted, self._hinted = self._hinted, False
+            free = self.slots - len(self._tasks)
+            looks = free > 0 or calling_run.may_be_waiting()
+            claimed = (await _logging_errors(db.run(self._claim, free)) or []) if looks else []
             for attempt in claimed:
                 self._tasks[attempt] = asyncio.create_task(self._occupy_a_slot(attempt))
-            self._may_have_left_work = len(claimed) == free
-            if self._may_have_left_work and len(self._tasks) < self.slots:
-                continue
-            if claimed and self._may_have_left_work and self._leases.others_have_room:
-                wakeups.call_a_worker(passed_on=True)  # One hint may stand for many runs.
+            self._may_have_left_work = not looks or self._claimer.left_work
+            if hinted and looks and self._claimer.saw_other_graphs:
+                wakeups.call_all_workers()
+            if claimed and self._may_have_left_work:
+                if len(self._tasks) < self.slots or calling_run.may_be_waiting():
+                    continue
+                if self._leases.others_have_room:
+                    wakeups.call_a_worker(passed_on=True)  # One hint may stand for many runs.
             # Looking unasked covers delayed runs and lost hints, and is all there is without Redis.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_SECONDS / (20 if redis.takes_no_writes() else 1)):
@@ -99,7 +112,7 @@ class Worker:
 
     def _claim(self, slots: int) -> list[Attempt]:
         """Claim runs and hold their leases at once, since a node may be blocking the loop."""
-        attempts = [Attempt(claim) for claim in claiming.claim(self.name, slots)]
+        attempts = [Attempt(claim) for claim in self._claimer.claim(slots)]
         self._held.update(attempts)
         return attempts
 

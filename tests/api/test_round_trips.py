@@ -1,6 +1,6 @@
 """What a run costs in SQL statements and Redis commands. Raising a figure here needs a reason.
 
-Admission and the finish write each row in a statement of its own.
+Admission and the finish write each row in a statement of its own, and a claim takes two.
 Each figure is the cost when no checkpoint writes or events happen to travel together.
 """
 
@@ -41,7 +41,7 @@ def counts(deployment, work):
 
 
 @pytest.mark.parametrize(
-    ("way", "most_statements", "most_commands"), [("wait", 22, 7), ("stream", 21, 13)]
+    ("way", "most_statements", "most_commands"), [("wait", 23, 7), ("stream", 22, 13)]
 )
 def test_a_one_node_run(counted, way, most_statements, most_commands):
     client = counted.client()
@@ -55,7 +55,7 @@ def test_a_one_node_run(counted, way, most_statements, most_commands):
 
     # What runs on a timer, such as renewing leases, is no cost of a run.
     timed = ("runs_workerprocess", "pg_postmaster_start_time", "pg_backend_pid")
-    timed += ('UPDATE "runs_lease" SET "attempt"',)
+    timed += ('UPDATE "runs_lease" SET "attempt"', "WITH due AS")
     of_runs = {sql: calls for sql, calls in statements.items() if not any(t in sql for t in timed)}
     print(way, sum(of_runs.values()) / RUNS, commands)
     assert sum(of_runs.values()) // RUNS <= most_statements, of_runs

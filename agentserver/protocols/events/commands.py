@@ -109,7 +109,7 @@ def _options(params: Json) -> RunOptions:
 
 
 def _admit(context: Context, options: RunOptions, **origin_fields: Any) -> Json:
-    origin = replace(context.origin, driver=driver.NAME, **origin_fields)
+    origin = replace(context.origin, driver=driver.NAME, awaited=True, **origin_fields)
     run = admission.admit(context.caller, context.thread_id, options, origin)
     return {"result": {"run_id": run.pk}, "meta": {"applied_through_seq": _seq_before(run)}}
 

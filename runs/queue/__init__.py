@@ -1,0 +1,1 @@
+"""Who goes next: priorities, fairness between groups, limits, and runs that wait for runs."""

@@ -1,0 +1,61 @@
+"""The `limits` section of the config."""
+
+from functools import cache
+from typing import Annotated
+
+from pydantic import Field
+
+from agentserver import project
+from agentserver.project.env import ConfigError
+
+_Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
+
+
+class GraphLimits(project.StrictSection):
+    max_running: _Count | None = None
+
+
+class GroupLimits(GraphLimits):
+    max_pending: _Count | None = None
+
+
+class RunLimits(project.StrictSection):
+    max_depth: Annotated[int, Field(ge=1, le=100, strict=True)] = 20
+
+
+class Limits(project.StrictSection):
+    """`group` and `graph` hold for each one. `groups` and `graphs` make exceptions, by name."""
+
+    group: GroupLimits = GroupLimits()
+    graph: GraphLimits = GraphLimits()
+    groups: dict[str, GroupLimits] = {}
+    graphs: dict[str, GraphLimits] = {}
+    run: RunLimits = RunLimits()
+
+    def running_in_graph(self, graph: str) -> int | None:
+        return _limit("max_running", self.graphs.get(graph), self.graph)
+
+    def running_in_group(self, group: str) -> int | None:
+        return _limit("max_running", self.groups.get(group), self.group)
+
+    def pending_in_group(self, group: str) -> int | None:
+        return _limit("max_pending", self.groups.get(group), self.group)
+
+    @property
+    def bound_running(self) -> bool:
+        every = (self.group, self.graph, *self.groups.values(), *self.graphs.values())
+        return any(each.max_running for each in every)
+
+
+def _limit(name: str, own: GraphLimits | None, general: GraphLimits) -> int | None:
+    """An exception that says null lifts the limit. One that says nothing leaves it."""
+    return getattr(own if own and name in own.model_fields_set else general, name)
+
+
+@cache
+def config() -> Limits:
+    current = project.current()
+    limits = current.section("limits", Limits)
+    if unknown := limits.graphs.keys() - current.graphs.keys():
+        raise ConfigError(f"{current.path}: limits.graphs: there is no graph {min(unknown)!r}")
+    return limits
