@@ -19,7 +19,7 @@ from agentserver.api.serializers import (
 )
 from agentserver.encoding import Json
 from agentserver.graphs import runconfig
-from threads import extraction, values
+from threads import extraction, messages, values
 from threads.commands import CommandShape
 from threads.config import LONGEST_TTL_MINUTES
 from threads.models import Thread, ThreadStatus, TtlStrategy
@@ -118,6 +118,19 @@ class ThreadSearch(ThreadFilters, Sorting):
             roots = ", ".join(extraction.ROOTS)
             raise serializers.ValidationError(f"{min(wrong)}: Not a path into one of {roots}.")
         return parsed
+
+
+class MessagePaging(Options):
+    limit = serializers.IntegerField(
+        default=min(50, settings.MAX_PAGE_SIZE), min_value=1, max_value=settings.MAX_PAGE_SIZE
+    )
+    before = Text(required=False, help_text="The X-Pagination-Next header of the previous page.")
+    key = Text(default="messages", help_text="Which list in the thread's values to read.")
+
+    def validate_before(self, text: str) -> messages.Cursor:
+        if cursor := messages.Cursor.parse(text):
+            return cursor
+        raise serializers.ValidationError("Not a cursor that this route gave.")
 
 
 class Pruning(Options):

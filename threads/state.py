@@ -1,8 +1,9 @@
 """Reading and editing a thread's state through the graph that wrote it last."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -12,6 +13,7 @@ from langgraph.types import StateSnapshot, StateUpdate
 
 from agentserver import db, graphs
 from agentserver.api.errors import BadRequest, Conflict, NotFound, graph_errors_as_400
+from agentserver.api.longlists import Part
 from agentserver.auth.callers import Caller, User
 from agentserver.background import eventloop
 from agentserver.compat import AccessContext
@@ -25,6 +27,10 @@ from threads import access, clock, log, snapshots, values
 from threads.checkpoints import api as checkpoints
 from threads.models import Thread, ThreadStatus
 from threads.snapshots import Summary
+
+Show = Callable[[StateSnapshot], Any]
+
+_STATES_AT_ONCE = 10
 
 
 def read(
@@ -113,28 +119,56 @@ def private_keys(thread_id: UUID, config: Json, user: User | None) -> list[str]:
         return eventloop.call(ask())
 
 
-def history(thread: Thread, user: User | None, **options: Any) -> list[StateSnapshot]:
-    return eventloop.call(ahistory(thread, user, **options))
+def history(
+    thread: Thread, user: User | None, show: Show = lambda snapshot: snapshot, **options: Any
+) -> list[Any]:
+    """Past states, newest first. Only what `show` makes of each is kept."""
+
+    async def collect() -> list[Any]:
+        pages = history_pages(thread, user, show, **options)
+        return [each async for page in pages for each in page.items]
+
+    return eventloop.call(collect())
 
 
-async def ahistory(
+async def history_pages(
     thread: Thread,
     user: User | None,
+    show: Show,
     *,
     limit: int,
     checkpoint: Json | None = None,
     before: str | None = None,
     metadata: Json | None = None,
-) -> list[StateSnapshot]:
+) -> AsyncGenerator[Part, None]:
+    """Past states, a few at a time, since each one holds the whole conversation."""
     with graph_errors_as_400():
-        if not graphs.exists(thread.graph_id):
-            cursor: Any = before and {"configurable": {"checkpoint_id": before}}
-            saver, start = backends.checkpointer(), _at(_head(thread.pk), checkpoint)
-            listed = saver.alist(start, filter=metadata, before=cursor, limit=limit)
-            return [await _as_state(thread, each) async for each in listed]
-        async with _opened(thread.pk, _config(thread), user, "threads.read") as (graph, head):
-            start = _at(head, checkpoint)
-            return await graph.history(start, limit=limit, before=before, metadata=metadata)
+        async with _history_reader(thread, user, checkpoint) as read:
+            while limit:
+                wanted = min(limit, _STATES_AT_ONCE)
+                found = await read(limit=wanted, before=before, metadata=metadata)
+                limit = limit - wanted if len(found) >= wanted else 0
+                before = found[-1].config["configurable"]["checkpoint_id"] if limit else None
+                found = [show(snapshot) for snapshot in found]
+                yield Part(found, is_last=not limit)
+                del found
+
+
+@asynccontextmanager
+async def _history_reader(
+    thread: Thread, user: User | None, checkpoint: Json | None
+) -> AsyncIterator[Callable[..., Awaitable[list[Any]]]]:
+    async def without_graph(limit: int, before: str | None, metadata: Json | None) -> list[Any]:
+        cursor: Any = before and {"configurable": {"checkpoint_id": before}}
+        saver, start = backends.checkpointer(), _at(_head(thread.pk), checkpoint)
+        listed = saver.alist(start, filter=metadata, before=cursor, limit=limit)
+        return [await _as_state(thread, each) async for each in listed]
+
+    if not graphs.exists(thread.graph_id):
+        yield without_graph
+        return
+    async with _opened(thread.pk, _config(thread), user, "threads.read") as (graph, head):
+        yield partial(graph.history, _at(head, checkpoint))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ urlpatterns = [
     path("threads/<thread_id>", views.ThreadDetail.as_view()),
     path("threads/<thread_id>/copy", views.CopyThread.as_view()),
     path("threads/<thread_id>/storage", views.Storage.as_view()),
+    path("threads/<thread_id>/messages", views.Messages.as_view()),
     path("threads/<thread_id>/history", views.History.as_view()),
     path("threads/<thread_id>/state", views.State.as_view()),
     path("threads/<thread_id>/state/checkpoint", views.StateByAddress.as_view()),

@@ -1,22 +1,32 @@
 """The REST routes for threads and their state."""
 
-import asyncio
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.http import HttpResponse
-from langgraph.types import StateUpdate
+from drf_spectacular.utils import OpenApiParameter
+from langgraph.types import StateSnapshot, StateUpdate
 from rest_framework.request import Request
 
+from agentserver.api.longlists import long_list
 from agentserver.api.responses import LaterResponse, no_content, page, reply, sorted_by
 from agentserver.api.serializers import represented
 from agentserver.api.views import ApiView, endpoint
 from agentserver.encoding import Json
-from threads import access, extraction, operations, search, snapshots, state
+from threads import access, extraction, messages, operations, search, snapshots, state
 from threads import serializers as shapes
 from threads.checkpoints import api as checkpoints
 from threads.models import Thread
 from threads.serializers import ThreadSerializer, ThreadState
+
+_PAGING_HEADERS = [
+    OpenApiParameter(name, kind, "header", description=description, response=[200])
+    for name, kind, description in (
+        ("X-Pagination-Next", str, "Send it as `before`. The oldest page has none."),
+        ("X-Pagination-Total", int, "How many messages the list has."),
+    )
+]
 
 
 def _shown(thread: Thread) -> HttpResponse:
@@ -106,6 +116,21 @@ class Storage(ApiView):
         return reply(checkpoints.storage(access.readable(self.caller, thread_id).pk))
 
 
+class Messages(ApiView):
+    @endpoint(
+        query=shapes.MessagePaging,
+        returns={200: {"type": "array", "items": {}}},
+        headers=_PAGING_HEADERS,
+    )
+    def get(self, request: Request, thread_id: UUID, query: Json) -> HttpResponse:
+        """A page of the thread's messages, newest first."""
+        found = messages.page(access.readable(self.caller, thread_id).pk, **query)
+        headers = {"X-Pagination-Total": str(found.total)}
+        if found.older:
+            headers["X-Pagination-Next"] = str(found.older)
+        return reply(found.messages, headers=headers)
+
+
 class StateView(ApiView):
     def state(self, thread_id: UUID, checkpoint: Json | None, options: Json) -> HttpResponse:
         thread = access.readable(self.caller, thread_id)
@@ -173,9 +198,8 @@ class History(ApiView):
     ) -> HttpResponse:
         thread = access.readable(self.caller, thread_id)
 
-        async def answer() -> HttpResponse:
-            found = await state.ahistory(thread, self.caller.user, **options)
-            shown = [snapshots.narrowed(snapshots.shown(each), select) for each in found]
-            return await asyncio.to_thread(reply, shown)
+        def show(snapshot: StateSnapshot) -> Json:
+            return snapshots.narrowed(snapshots.shown(snapshot), select)
 
-        return LaterResponse(answer)
+        pages = state.history_pages(thread, self.caller.user, show, **options)
+        return LaterResponse(partial(long_list, pages))

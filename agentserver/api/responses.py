@@ -1,6 +1,7 @@
 """What views answer with: JSON, a page of rows, or something that is not ready yet."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import aclosing
 from typing import Any
 
 from django.db.models import QuerySet
@@ -82,6 +83,22 @@ class LiveResponse(HttpResponse):
         self.chunks = chunks
         self.keep_alive = b": heartbeat\n\n" if "event-stream" in content_type else b"\n"
         self.on_disconnect = on_disconnect
+
+
+class LongResponse(LiveResponse):
+    """JSON that is sent as it is made. Unlike a stream it soon ends, and needs no keep-alive."""
+
+    def __init__(self, first: bytes, rest: AsyncGenerator[bytes, None]) -> None:
+        super().__init__(_chained(first, rest), content_type="application/json")
+        del self["X-Accel-Buffering"]
+        self.keep_alive = b""
+
+
+async def _chained(chunk: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+    async with aclosing(rest):
+        yield chunk
+        async for chunk in rest:
+            yield chunk
 
 
 def for_django(response: HttpResponseBase) -> HttpResponseBase:

@@ -123,7 +123,7 @@ class ViewConsumer(AsyncHttpConsumer):
                     timeout=settings.KEEP_ALIVE_SECONDS,
                     return_when=asyncio.FIRST_COMPLETED,
                 )
-                if keep_alive and not (sending.done() or hang_up.done()):
+                if keep_alive and response.keep_alive and not (sending.done() or hang_up.done()):
                     await self.send_body(response.keep_alive, more_body=True)
             finished = sending.done()
         finally:

@@ -1,7 +1,6 @@
 """The Starlette or FastAPI app that `http.app` names."""
 
 import logging
-import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache, partial
@@ -41,6 +40,9 @@ def load() -> Starlette | None:
 def around(app: Starlette, built_in: ASGIApp) -> ASGIApp:
     """The app's middleware around every route, with the built-in routes ahead of its own."""
     config = http.config()
+    for path, protocol in _paths(app.routes, unlisted=True):
+        if protocol == "http":
+            routes.give_way_to(path)
 
     guarding = partial(
         authentication.guarding, unknown_paths=config.enable_custom_route_auth, custom=app.routes
@@ -91,9 +93,7 @@ async def lifespan(app: Starlette) -> AsyncIterator[None]:
 
 def warn_of_hidden_routes(app: Starlette) -> None:
     for path, protocol in _paths(app.routes):
-        example = re.sub(r"{[^}]*}", "0", path)
-        taken = routes.resolve(example, protocol) and not routes.is_disabled(example)
-        if taken or routes.is_site_page(example):
+        if routes.is_served(path, protocol) or routes.is_site_page(routes.example_of(path)):
             logger.warning("http.app: %s is never reached: a built-in route has that path", path)
 
 
@@ -108,12 +108,13 @@ def _middleware_stack(app: Starlette) -> ASGIApp:
         ) from None
 
 
-def _paths(among: list[Any], prefix: str = "") -> list[tuple[str, str]]:
+def _paths(among: list[Any], prefix: str = "", *, unlisted: bool = False) -> list[tuple[str, str]]:
     found = []
-    for route in among:
+    for entry in routes.flattened(among):
+        route = getattr(entry, "original_route", entry)
         if isinstance(route, Mount):
-            found += _paths(route.routes, prefix + route.path)
-        elif hasattr(route, "path") and getattr(route, "include_in_schema", True):
+            found += _paths(route.routes, prefix + entry.path, unlisted=unlisted)
+        elif hasattr(route, "path") and (unlisted or getattr(entry, "include_in_schema", True)):
             protocol = "websocket" if isinstance(route, WebSocketRoute) else "http"
-            found.append((prefix + route.path, protocol))
+            found.append((prefix + (entry.path or route.path), protocol))
     return found

@@ -87,6 +87,13 @@ class _Request(WebRequest):
     received = 0
     refused = False
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether the response may go on for any time. A long list in JSON does not."""
+        headers = self.responseHeaders
+        is_json = headers.getRawHeaders(b"content-type") == [b"application/json"]
+        return self.flow is not None and (headers.hasHeader(b"x-accel-buffering") or not is_json)
+
     def gotLength(self, length: int | None) -> None:
         super().gotLength(length)
         self._parsePOSTFormSubmission = False  # Twisted would parse a form that nothing reads.
@@ -193,7 +200,7 @@ class _Server(Server):
         short = [
             task
             for task, protocol in running.items()
-            if isinstance(protocol, _Request) and not protocol.flow
+            if isinstance(protocol, _Request) and not protocol.is_stream
         ]
         if short:
             await asyncio.wait(short, timeout=_SHUTDOWN_SECONDS)

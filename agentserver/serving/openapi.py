@@ -21,7 +21,7 @@ _API_KEY = callers.AuthOpenApi(
 @cache
 def document() -> Json:
     whole = SchemaGenerator().get_schema(public=True)
-    whole["paths"] = {p: item for p, item in whole["paths"].items() if not routes.is_disabled(p)}
+    whole["paths"] = {p: item for p, item in whole["paths"].items() if routes.is_served(p)}
     if app := customapp.load():
         _add(whole, app.openapi() if hasattr(app, "openapi") else {"paths": _starlette_paths(app)})
     if security := callers.config().openapi if callers.config().path else _API_KEY:

@@ -28,6 +28,10 @@ _GROUPS = {
     "meta": re.compile(r"/(info|metrics|docs|openapi\.json)$"),
 }
 
+# Routes that came after the first release. An app that already had such a path keeps it.
+_NEWER = {"threads/<thread_id>/messages"}
+_left_to_the_app: set[str] = set()
+
 
 class Located(NamedTuple):
     path: str
@@ -61,7 +65,23 @@ def resolve(path: str, protocol: str = "http") -> ResolverMatch | None:
         match = get_resolver(None if protocol == "http" else SOCKET_URLCONF).resolve(path)
     except Resolver404:
         return None
-    return None if match.app_name == "admin" else match
+    return None if match.app_name == "admin" or match.route in _left_to_the_app else match
+
+
+def give_way_to(path: str) -> None:
+    """Leave a path of the project's app to it, if the built-in route there is a newer one."""
+    if (match := resolve(example_of(path))) and match.route in _NEWER:
+        _left_to_the_app.add(match.route)
+
+
+def is_served(path: str, protocol: str = "http") -> bool:
+    """Whether a built-in route answers at a path, which may have `{parameters}`."""
+    example = example_of(path)
+    return resolve(example, protocol) is not None and not is_disabled(example)
+
+
+def example_of(path: str) -> str:
+    return re.sub(r"{[^}]*}", "0", path)
 
 
 def is_public(view: Any) -> bool:

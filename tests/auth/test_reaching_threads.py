@@ -41,6 +41,7 @@ REACHING = [
     ("post", "/runs/cancel", {"thread_id": "<thread_id>", "run_ids": ["<pending_id>"]}),
     ("post", "/threads", {"thread_id": "<thread_id>", "if_exists": "do_nothing"}),
     *(("get", f"{THREAD}{way}", None) for way in ("", "/stream", "/storage", "/history", "/state")),
+    ("get", f"{THREAD}/messages", None),
     ("patch", THREAD, {"metadata": {"n": 1}}),
     ("delete", THREAD, None),
     ("post", f"{THREAD}/copy", None),

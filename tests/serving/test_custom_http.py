@@ -52,6 +52,12 @@ def test_disabled_routes_are_gone_from_the_server_and_its_document(http):
     assert (gone, document["servers"]) == (["/assistants/count"], [{"url": PREFIX}])
 
 
+def test_app_keeps_a_path_that_a_built_in_route_came_to_later(http):
+    assert http.get(f"{PREFIX}/threads/1/messages").json() == "the app's own"
+    paths = http.get(f"{PREFIX}/openapi.json").json()["paths"]
+    assert [path for path in paths if path.endswith("/messages")] == ["/threads/{id}/messages"]
+
+
 def test_app_may_replace_a_disabled_route_and_still_use_it_in_process(mounted, http):
     path = f"{PREFIX}/assistants/count"
     assert http.get(path).json() == {"assistants": 1, "url": path}

@@ -73,9 +73,14 @@ def checkpoints(caller: Caller, thread: Thread, params: Json) -> Json:
     query = validated(_StateQuery, params)
     before = str(query["before"]) if "before" in query else None
     found = state.history(
-        thread, caller.user, limit=query["limit"], checkpoint=_address(query), before=before
+        thread,
+        caller.user,
+        _summary,
+        limit=query["limit"],
+        checkpoint=_address(query),
+        before=before,
     )
-    return {"checkpoints": [_summary(snapshot) for snapshot in found]}
+    return {"checkpoints": found}
 
 
 def require_checkpoint(caller: Caller, thread: Thread, params: Json) -> None:

@@ -23,4 +23,9 @@ async def counted(request):
     return JSONResponse({"assistants": count, "url": request.url_for("counted").path})
 
 
-app = Starlette(routes=[Route("/assistants/count", counted)], lifespan=lifespan)
+async def messages(request):
+    return JSONResponse("the app's own")
+
+
+own = [Route("/assistants/count", counted), Route("/threads/{id}/messages", messages)]
+app = Starlette(routes=own, lifespan=lifespan)
