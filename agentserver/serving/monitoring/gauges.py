@@ -1,5 +1,6 @@
 """Figures of the moment: the queue and workers from PostgreSQL, pools from each process."""
 
+import os
 import secrets
 import time
 from collections import Counter
@@ -35,7 +36,7 @@ OF_PROCESS = {
 }
 
 _STALE_SECONDS = 15
-_THIS_PROCESS = secrets.token_hex(8)
+_FAMILY = secrets.token_hex(8)  # The same in every process that is forked from this one.
 
 
 def of_deployment() -> dict[str, float]:
@@ -73,7 +74,7 @@ def of_process() -> dict[str, float]:
 def report(role: Role) -> None:
     """Leave this process's figures where any API process can find them."""
     line = orjson.dumps([time.time(), role, of_process()]).decode()
-    redis.client().hset(redis.key("pools"), _THIS_PROCESS, line)
+    redis.client().hset(redis.key("pools"), f"{_FAMILY}:{os.getpid()}", line)
 
 
 def by_role() -> dict[str, Counter[str]]:
