@@ -1,6 +1,7 @@
 """Which PostgreSQL and Redis the environment names, and how to connect to them.
 
 An app may use names such as DATABASE_URI for itself. Ours begin with AGENTSERVER_, and win.
+The drivers are imported only to check a URI, since `dev` itself usually has none to check.
 """
 
 import inspect
@@ -9,12 +10,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode
-
-import dj_database_url
-from psycopg import ProgrammingError
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from redis.asyncio import SSLConnection
-from redis.connection import parse_url, to_bool
 
 from agentserver.project.env import ConfigError
 
@@ -30,8 +25,6 @@ _POSTGRES_TIMEOUTS = {"connect_timeout": 3, "keepalives_idle": 30, "tcp_user_tim
 _REDIS_OPTIONS = {"db", "username", "password", "client_name", "health_check_interval"}
 _REDIS_OPTIONS |= {"socket_timeout", "socket_connect_timeout", "socket_keepalive"}
 _REDIS_OPTIONS |= {"socket_read_size", "retry_on_timeout"}
-# The synchronous client has more of these, but every client must be able to follow them.
-_TLS_OPTIONS = {name for name in inspect.signature(SSLConnection).parameters if "ssl_" in name}
 # These shape the app's own client. Ours reads bytes, in RESP2, through pools of its own size.
 _FOR_THE_APPS_CLIENT = {"decode_responses", "encoding", "encoding_errors", "protocol"}
 _FOR_THE_APPS_CLIENT |= {"max_connections", "timeout", "retry_on_error", "legacy_responses"}
@@ -99,6 +92,10 @@ class ServiceKind:
 
 def django_database(uri: str) -> dict[str, Any]:
     """An entry for DATABASES. Errors never quote the URI, which may hold a password."""
+    import dj_database_url
+    from psycopg import ProgrammingError
+    from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
     if not (parts := _POSTGRES_URI.fullmatch(uri)):
         raise ValueError("it is not a URI")
     # dj-database-url reads one host, and libpq reads a list of them.
@@ -139,10 +136,15 @@ def describe_database(uri: str) -> str:
 
 def redis_uri(uri: str) -> str:
     """The URI without the options that only suit the app's own client, and with TLS spelt out."""
+    from redis.asyncio import SSLConnection
+    from redis.connection import parse_url
+
     base, _, query = uri.partition("?")
     options = {name: value for name, value in parse_qsl(query) if name not in _FOR_THE_APPS_CLIENT}
     tls = base.startswith("rediss://")
-    for name in options.keys() - _REDIS_OPTIONS - (_TLS_OPTIONS if tls else set()):
+    # The synchronous client has more of these, but every client must be able to follow them.
+    for_tls = {name for name in inspect.signature(SSLConnection).parameters if "ssl_" in name}
+    for name in options.keys() - _REDIS_OPTIONS - (for_tls if tls else set()):
         hint = "; for TLS, begin with rediss://" if name.startswith("ssl") and not tls else ""
         raise ValueError(f"it has the unknown option {name!r}{hint}")
     if tls:
@@ -159,6 +161,8 @@ def redis_uri(uri: str) -> str:
 
 def _verification(options: Mapping[str, str]) -> dict[str, str]:
     """How to check the certificate. Left unsaid, it differs between clients and their versions."""
+    from redis.connection import to_bool
+
     chain = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")  # As in Celery.
     if chain not in ("required", "optional", "none"):
         raise ValueError("its ssl_cert_reqs must be required, optional or none")
