@@ -23,8 +23,10 @@ SETTINGS = {
     "default_toast_compression": "lz4",  # The default takes seconds over a large input.
     # Each of these costs idle memory or start-up time and gains nothing on small queries.
     "io_method": "sync",
+    "io_max_concurrency": "1",
     "jit": "off",
     "max_logical_replication_workers": "0",
+    "max_pred_locks_per_transaction": "10",
 }
 NOT_DURABLE = {"fsync": "off", "synchronous_commit": "off", "full_page_writes": "off"}
 INITDB_OPTIONS = [
