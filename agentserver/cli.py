@@ -6,10 +6,15 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 
+from django.apps import apps
 from django.core.management import execute_from_command_line, load_command_class
 
 from agentserver import startup
 from agentserver.project.env import ConfigError
+
+# -P: a user's own `threads/` in the working directory must not be taken for ours.
+PYTHON = (sys.executable, "-P", "-u")
+PROGRAM = (*PYTHON, "-m", "agentserver")
 
 
 def main() -> None:
@@ -30,7 +35,8 @@ def main() -> None:
             if options.pythonpath:
                 sys.path.insert(0, options.pythonpath)
             with _services_for(arguments):
-                startup.set_up(options.settings)
+                if not apps.ready:
+                    startup.set_up(options.settings)
                 execute_from_command_line(["agentserver", *arguments])
     except ConfigError as error:
         sys.exit(f"agentserver: {error}")

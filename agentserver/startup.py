@@ -15,7 +15,6 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.functional import empty
 
 from agentserver import project
-from agentserver.db import appconnections
 from agentserver.project import nameclashes, usercode
 from agentserver.project.env import ConfigError
 
@@ -150,4 +149,5 @@ def _set_up_with_the_projects_apps(name: str) -> None:
                 "already. If the app is yours, give its AppConfig another `label`."
             ) from None
         raise ConfigError(f"The settings {name}: {usercode.format_error(error)}") from None
-    appconnections.look_after()
+    # Late, since `dev` and the fork server's first moments have no need of the database's drivers.
+    importlib.import_module("agentserver.db.appconnections").look_after()

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 # Its input is a pipe that only the parent holds, so `read` returns when the parent is gone,
 # however it went. The child then has ten seconds to stop by itself.
@@ -19,27 +19,36 @@ kill -s KILL -- "-$1"
 """
 
 
-class Child:
-    """Runs `command` in a session of its own, so that Ctrl-C reaches only the parent.
+class Process(Protocol):
+    """The part of `subprocess.Popen` that `Guarded` uses."""
 
-    The file descriptors in `hold` stay open until the child is gone, even if the parent is
-    killed. Other options are those of `subprocess.Popen`.
+    pid: int
+    stdout: IO[bytes] | None
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def send_signal(self, sig: int) -> None: ...
+
+
+class Guarded:
+    """A process that leads a session of its own, and is stopped when this process is gone.
+
+    The file descriptors in `hold` stay open until it has ended, even if this process is killed.
     """
 
     def __init__(
         self,
-        command: Sequence[str | Path],
+        process: Process,
         *,
         stop_signal: signal.Signals = signal.SIGTERM,
         hold: Sequence[int] = (),
-        **options: Any,
     ) -> None:
         self._stop_signal = stop_signal
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, start_new_session=True, **options
-        )
-        self.pid = self._process.pid
-        self.output = self._process.stdout
+        self._process = process
+        self.pid = process.pid
+        self.output = process.stdout
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", GUARD, "guard", str(self.pid), stop_signal.name.removeprefix("SIG")],
             stdin=subprocess.PIPE,
@@ -52,9 +61,9 @@ class Child:
 
     def poll(self) -> int | None:
         """The exit status, or None while it runs."""
-        if self._process.poll() is not None:
+        if (status := self._process.poll()) is not None:
             self._clean_up()
-        return self._process.returncode
+        return status
 
     def wait(self, timeout: float | None = None) -> int:
         status = self._process.wait(timeout)
@@ -78,7 +87,7 @@ class Child:
             return self.kill()
 
     def kill(self) -> int:
-        self._process.kill()
+        self.send_signal(signal.SIGKILL)
         return self.wait()
 
     def _clean_up(self) -> None:
@@ -88,3 +97,23 @@ class Child:
                 os.killpg(self.pid, signal.SIGKILL)
             self._guard.kill()
             self._guard.communicate()
+
+
+class Child(Guarded):
+    """Runs `command` in a session of its own, so that Ctrl-C reaches only the parent.
+
+    Options other than those of `Guarded` are those of `subprocess.Popen`.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        *,
+        stop_signal: signal.Signals = signal.SIGTERM,
+        hold: Sequence[int] = (),
+        **options: Any,
+    ) -> None:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, start_new_session=True, **options
+        )
+        super().__init__(process, stop_signal=stop_signal, hold=hold)

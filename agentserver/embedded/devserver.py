@@ -5,9 +5,11 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from agentserver.embedded.errors import EmbeddedError
+from agentserver.embedded.launching import ForkingLauncher, Launcher
 from agentserver.embedded.services import EmbeddedServices
 from agentserver.embedded.supervisor import Command, Restarter, say, stop_together
 from agentserver.embedded.watcher import Watcher
@@ -16,7 +18,7 @@ from agentserver.project.addresses import Address
 from agentserver.project.config import read_project
 from agentserver.project.env import ConfigError
 
-TICK_SECONDS = 0.1
+TICK_SECONDS = 0.05
 GRACE_PERIOD = "BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS"
 DEFAULT_GRACE_SECONDS = 3
 SECONDS_TO_EXIT = 10
@@ -32,6 +34,7 @@ class DevOptions:
     port: int
     jobs: int | None
     reload: bool
+    fork: bool
     environ: Mapping[str, str]
     settings: str | None = None
     pythonpath: str | None = None
@@ -53,6 +56,8 @@ class DevServer:
         self._options = options
         self._commands: list[Command] = []
         self._watcher: Watcher | None = None
+        self._launcher = Launcher({})
+        self._launcher_is_for: object = None
         self._restarter = Restarter()
         self._service_exits = ExitStack()
         self._given: tuple[Address, Address] | None = None
@@ -65,8 +70,11 @@ class DevServer:
         self._project = read_project(self._options.config)
         _check_port(self._options.host, self._options.port)
         with self._service_exits:
-            while True:
-                self._serve_until_edited()
+            try:
+                while True:
+                    self._serve_until_edited()
+            finally:
+                self._launcher.close()
 
     def _serve_until_edited(self) -> None:
         try:
@@ -119,6 +127,7 @@ class DevServer:
         postgres = addresses.POSTGRES.find(variables, lenient=True)
         redis = addresses.REDIS.find(variables, lenient=True)
         if (postgres, redis) == self._given:
+            self._renew_launcher()
             return
         self._service_exits.close()
         self._given, self._migrated = None, False
@@ -126,9 +135,23 @@ class DevServer:
             say(f"{reason}, so it is left to the app")
         data_dir = self._options.data_dir
         self._services = EmbeddedServices(data_dir, postgres=not postgres.uri, valkey=not redis.uri)
+        self._renew_launcher()  # First, so that it loads while the services start.
         self._service_exits.enter_context(self._services)
         self._service_exits.enter_context(devservices.publish(data_dir, self._embedded()))
         self._given = postgres, redis
+
+    def _renew_launcher(self) -> None:
+        """Replace the launcher if the config, the environment or the code that it holds is old."""
+        environ = self._environ()
+        if (self._project, environ) == self._launcher_is_for and self._launcher.is_current():
+            return
+        self._launcher.close()
+        self._launcher = (
+            ForkingLauncher(environ, self._options.settings)
+            if self._options.fork
+            else Launcher(environ)
+        )
+        self._launcher_is_for = self._project, environ
 
     def _migrate(self) -> None:
         assert self._given
@@ -163,9 +186,8 @@ class DevServer:
             "--pythonpath": self._options.pythonpath,
         }
         arguments += tuple(f"{flag}={value}" for flag, value in for_django.items() if value)
-        command = Command(
-            name, arguments, self._environ(), self._services.data_dir.held_by_children
-        )
+        hold = self._services.data_dir.held_by_children
+        command = Command(name, partial(self._launcher.launch, [name, *arguments], hold))
         command.start()
         self._commands.append(command)
         return command

@@ -1,17 +1,13 @@
 """Keeps processes running: the server's own (API, worker, scheduler) and the services."""
 
 import os
-import site
-import subprocess
-import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Protocol
 
-from agentserver.embedded.child import Child
+from agentserver.embedded.child import Guarded
 from agentserver.embedded.errors import EmbeddedError
 
 FIRST_RETRY_SECONDS = 0.25
@@ -27,13 +23,9 @@ def say(message: str) -> None:
 class Command:
     """One `agentserver` command as a child process, its output passed on to ours."""
 
-    def __init__(
-        self, name: str, arguments: Sequence[str], environ: Mapping[str, str], hold: Sequence[int]
-    ) -> None:
+    def __init__(self, name: str, launch: Callable[[], Guarded]) -> None:
         self.name = name
-        self._arguments = arguments
-        self._environ = environ
-        self._hold = hold
+        self._launch = launch
         self.ready = False
 
     @property
@@ -42,14 +34,7 @@ class Command:
 
     def start(self) -> None:
         self.ready = False
-        # -P: a user's own `threads/` in the working directory must not be taken for ours.
-        self.child = Child(
-            [sys.executable, "-P", "-u", "-m", "agentserver", self.name, *self._arguments],
-            hold=self._hold,
-            env=_with_server_on_path(self._environ),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
+        self.child = self._launch()
         self._relay = threading.Thread(target=self._pass_on, args=[self.child.output], daemon=True)
         self._relay.start()
 
@@ -120,12 +105,3 @@ class Restarter:
             process.start()
         except (EmbeddedError, OSError) as error:
             say(str(error))
-
-
-def _with_server_on_path(environ: Mapping[str, str]) -> dict[str, str]:
-    """Add this checkout to PYTHONPATH if it is not installed, so that a child can import it."""
-    home = Path(__file__).resolve().parents[2]
-    if home in [Path(directory).resolve() for directory in site.getsitepackages()]:
-        return dict(environ)
-    paths = filter(None, [environ.get("PYTHONPATH"), str(home)])
-    return {**environ, "PYTHONPATH": os.pathsep.join(paths)}

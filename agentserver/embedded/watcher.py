@@ -1,19 +1,15 @@
 """Notices edits to a project's code, its config and its env file."""
 
-import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 import watchfiles
 
+from agentserver.embedded.sources import is_source, source_directories
 from agentserver.embedded.supervisor import say
 from agentserver.project.config import Project, local_path
 from agentserver.protocols.ui.sources import affects_bundle
-
-SKIPPED_NAMES = {"__pycache__", "node_modules", "site-packages"}
-# Files that mark a Python environment, or a data directory in which a database writes all the time.
-SKIPPED_IF_HOLDING = ["pyvenv.cfg", "conda-meta", "owner.lock"]
 
 
 class Watcher:
@@ -45,7 +41,7 @@ class Watcher:
     def _watch_until_directories_change(self) -> None:
         # Each directory by itself: a recursive watch would descend into all that is skipped.
         directories = {file.parent for file in self._files if file.parent.is_dir()}
-        directories.update(each for root in self._roots for each in _source_directories(root))
+        directories.update(each for root in self._roots for each in source_directories(root))
         for changes in watchfiles.watch(
             *directories,
             watch_filter=None,
@@ -55,7 +51,7 @@ class Watcher:
         ):
             paths = [Path(path) for _, path in changes]
             added = [Path(path) for kind, path in changes if kind == watchfiles.Change.added]
-            new = [each for path in added if _is_source(path) for each in _source_directories(path)]
+            new = [each for path in added if is_source(path) for each in source_directories(path)]
             paths += [file for directory in new for file in directory.glob("*.py")]
             self.changed = next(filter(self._matters, paths), None)
             if self.changed or new:
@@ -71,15 +67,3 @@ def _graph_files(project: Project) -> Iterator[Path]:
         source = entry.path.rpartition(":")[0] or entry.path
         if source.endswith(".py"):
             yield local_path(project.root, source)
-
-
-def _source_directories(root: Path) -> Iterator[Path]:
-    for directory, names, _ in os.walk(root):
-        names[:] = [name for name in names if _is_source(Path(directory, name))]
-        yield Path(directory)
-
-
-def _is_source(directory: Path) -> bool:
-    if directory.name.startswith(".") or directory.name in SKIPPED_NAMES:
-        return False
-    return not any(os.path.exists(directory / marker) for marker in SKIPPED_IF_HOLDING)

@@ -32,8 +32,8 @@ class Dev(Process):
         return get_sync_client(url=self.url, api_key=None, timeout=60)
 
     def child(self, name):
-        """The living child that is the command or the program `name`, or None."""
-        for child in filter(is_alive, psutil.Process(self.pid).children()):
+        """The living descendant that is the command or the program `name`, or None."""
+        for child in filter(is_alive, psutil.Process(self.pid).children(recursive=True)):
             try:
                 if child.name() == name or name in child.cmdline():
                     return child

@@ -12,6 +12,7 @@ from django.core.management.base import BaseCommand
 from agentserver import project
 from agentserver.embedded import EmbeddedError
 from agentserver.embedded.devserver import DevOptions, DevServer
+from agentserver.embedded.launching import CAN_FORK
 from agentserver.project import devservices
 from agentserver.project.env import ConfigError
 
@@ -31,6 +32,9 @@ class Command(BaseCommand):
         )
         parser.add_argument("--n-jobs-per-worker", type=int, help="Runs at once. Default: 10.")
         parser.add_argument("--no-reload", action="store_true", help="Do not restart on edits.")
+        parser.add_argument(
+            "--no-fork", action="store_true", help="Start each process in a new Python."
+        )
 
     def run_from_argv(self, argv: list[str]) -> None:
         # Django's own ends by loading the settings, and with them a config that may be broken.
@@ -46,6 +50,7 @@ class Command(BaseCommand):
                 port=options["port"],
                 jobs=options["n_jobs_per_worker"],
                 reload=not options["no_reload"],
+                fork=CAN_FORK and not options["no_fork"],
                 environ=project.ORIGINAL_ENVIRON,
                 settings=options["settings"],
                 pythonpath=options["pythonpath"],
