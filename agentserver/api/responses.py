@@ -77,11 +77,13 @@ class LiveResponse(HttpResponse):
         content_type: str = "text/event-stream",
         headers: dict[str, str] | None = None,
         on_disconnect: Callable[[], Awaitable[Any]] | None = None,
+        keep_alive: bool = True,
     ) -> None:
         unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         super().__init__(content_type=content_type, headers={**unbuffered, **(headers or {})})
         self.chunks = chunks
-        self.keep_alive = b": heartbeat\n\n" if "event-stream" in content_type else b"\n"
+        filler = b": heartbeat\n\n" if "event-stream" in content_type else b"\n"
+        self.keep_alive = filler if keep_alive else b""
         self.on_disconnect = on_disconnect
 
 
@@ -89,9 +91,8 @@ class LongResponse(LiveResponse):
     """JSON that is sent as it is made. Unlike a stream it soon ends, and needs no keep-alive."""
 
     def __init__(self, first: bytes, rest: AsyncGenerator[bytes, None]) -> None:
-        super().__init__(_chained(first, rest), content_type="application/json")
+        super().__init__(_chained(first, rest), content_type="application/json", keep_alive=False)
         del self["X-Accel-Buffering"]
-        self.keep_alive = b""
 
 
 async def _chained(chunk: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:

@@ -4,7 +4,7 @@ import asyncio
 import io
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,7 @@ from starlette.types import Receive, Scope, Send
 from agentserver import db
 from agentserver.api.errors import Invalid, NotFound, TooLarge, error_response
 from agentserver.api.responses import LaterResponse, LiveResponse
+from agentserver.serving import keepalive
 
 logger = logging.getLogger(__name__)
 
@@ -106,24 +107,23 @@ class ViewConsumer(AsyncHttpConsumer):
             await self.send_live(response)
         elif response.streaming:
             await self.send_headers(status=response.status_code, headers=headers)
-            await self.send_live(LiveResponse(_pulled(response)), keep_alive=False)
+            await self.send_live(LiveResponse(_pulled(response), keep_alive=False))
         else:
             if response.status_code not in (204, 304) and "Content-Length" not in response:
                 headers.append((b"content-length", b"%d" % len(response.content)))
             await self.send_response(response.status_code, response.content, headers=headers)
 
-    async def send_live(self, response: LiveResponse, keep_alive: bool = True) -> None:
+    async def send_live(self, response: LiveResponse) -> None:
         await self.send_body(b"", more_body=True)
         sending = asyncio.create_task(self.send_chunks(response))
         hang_up = asyncio.ensure_future(self.receive())
+        woken = asyncio.Event()
+        for task in (sending, hang_up):
+            task.add_done_callback(lambda _: woken.set())
         try:
-            while not (sending.done() or hang_up.done()):
-                await asyncio.wait(
-                    (sending, hang_up),
-                    timeout=settings.KEEP_ALIVE_SECONDS,
-                    return_when=asyncio.FIRST_COMPLETED,
-                )
-                if keep_alive and response.keep_alive and not (sending.done() or hang_up.done()):
+            with keepalive.beating(woken) if response.keep_alive else nullcontext():
+                while await woken.wait() and not (sending.done() or hang_up.done()):
+                    woken.clear()
                     await self.send_body(response.keep_alive, more_body=True)
             finished = sending.done()
         finally:

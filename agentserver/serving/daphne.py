@@ -14,7 +14,7 @@ from daphne.http_protocol import WebRequest
 from daphne.server import Server, twisted_loop
 from django.conf import settings
 from starlette.types import ASGIApp
-from twisted.internet import defer
+from twisted.internet import defer, tcp
 
 from agentserver.api.errors import BadRequest, error_response
 from agentserver.project.env import ConfigError
@@ -80,6 +80,26 @@ class _FlowControl:
         self.writable.set()
 
     stopProducing = resumeProducing
+
+
+class _Transport(tcp.Server):
+    """Tries a write at the end of the loop's turn, and has the socket watched only if it is full.
+
+    Twisted would start and stop watching it for each write, which costs more than a small write.
+    """
+
+    _will_write = False
+
+    def startWriting(self) -> None:
+        if not self._will_write:
+            self._will_write = True
+            asyncio.get_running_loop().call_soon(self._try_to_write)
+
+    def _try_to_write(self) -> None:
+        self._will_write = False
+        # The reactor repeats a write that failed or was the last, and then closes the socket.
+        if self.connected and (self.disconnecting or self.doWrite() or self.dataBuffer):
+            super().startWriting()
 
 
 class _Request(WebRequest):
@@ -161,7 +181,7 @@ class _Server(Server):
     failure = ""
 
     def listen_success(self, port: Any) -> None:
-        self.port = port
+        self.port, port.transport = port, _Transport
         build = self.http_factory.buildProtocol
 
         def build_with_our_requests(address: Any) -> Any:

@@ -171,7 +171,7 @@ class _ThreadFollower(_Follower):
 
     async def batches(self) -> Batches:
         async with watching(self.thread_id) as watch:
-            watch.last_change = self._updated_at
+            watch.has_seen(self._updated_at)
             if self._behind:
                 watch.wake(recheck=True)
             while True:

@@ -10,7 +10,7 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 
@@ -18,13 +18,19 @@ from agentserver import db, redis
 from agentserver.db import DATABASE_FAULTS
 from agentserver.events.entries import notice, stream_key
 from runs.models import Admitted
-from threads.models import Thread
 
 logger = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 2
 _CHECK_SECONDS_WITHOUT_REDIS = 0.25
 _SILENCE_SECONDS = 10
+
+# In text and integers, since making UUIDs and datetimes for thousands of streams is slow.
+_LAST_CHANGES = """
+    SELECT thread_id::text, (extract(epoch FROM updated_at) * 1000000)::bigint
+    FROM threads_thread WHERE thread_id = ANY(string_to_array(%(ids)s, ',')::uuid[])
+"""
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Watch:
@@ -39,6 +45,10 @@ class Watch:
         self._notices = run_id and {notice(run_id, ends) for ends in endings}
         self._woken = asyncio.Event()
         self._recheck = False
+
+    def has_seen(self, updated_at: datetime) -> None:
+        """Say when the thread last changed, so that only a later change is a reason to wake."""
+        self.last_change = (updated_at - _EPOCH) // timedelta(microseconds=1)
 
     def hear(self, message: bytes) -> None:
         if message == notice("", ends=True):
@@ -155,9 +165,8 @@ class _Hub:
                     watch.wake(recheck=True)
 
 
-def _last_changes(thread_ids: set[str]) -> dict[str, datetime]:
-    found = Thread.with_discarded.filter(pk__in=thread_ids).values_list("pk", "updated_at")
-    return {str(thread_id): updated_at for thread_id, updated_at in found}
+def _last_changes(thread_ids: set[str]) -> dict[str, int]:
+    return dict(db.execute(_LAST_CHANGES, {"ids": ",".join(thread_ids)}))
 
 
 @cache
@@ -181,7 +190,7 @@ async def watching(
     channel = stream_key(thread_id).encode()
     watch = Watch(str(thread_id), str(run_id) if run_id else None, end_only)
     if since:
-        watch.last_change = since.thread_updated_at
+        watch.has_seen(since.thread_updated_at)
     try:
         await _hub().add(channel, watch, since)
         yield watch
