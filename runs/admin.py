@@ -20,15 +20,19 @@ from agentserver.console.tables import TableAdmin, related
 from runs import operations
 from runs.feedback.models import Feedback
 from runs.models import CancelAction, IdempotencyKey, Lease, Run, RunStatus, Transition
+from runs.queue import overview
 from webhooks.models import Delivery
 
 _PAGE = "runs_run_change"
+_OF_A_CHILD = ("run_id", "status", "graph_id", "took")
 
 
 class RunFilters(filters.Filters):
     status = filters.choice(RunStatus.choices)
     run_id = forms.UUIDField()
     thread_id = forms.UUIDField()
+    graph_id = forms.CharField(label="Graph")
+    fairness_group = forms.CharField(label="Group", strip=False)
     since = filters.time("From")
     until = filters.time("Until")
     worker = forms.CharField(widget=forms.HiddenInput)
@@ -43,6 +47,7 @@ class RunAdmin(TableAdmin):
     columns = ("run_id", "status", "graph_id", "thread_id", "user_id", "created_at", "took")
     facts = (
         *("run_id", "thread_id", "assistant_id", "assistant_version", "graph_id", "user_id"),
+        *("fairness_group", "priority", "parent_run_id"),
         *("created_at", "started_at", "ended_at", "took", "attempt", "worker"),
         *("multitask_strategy", "error", "kwargs", "config", "metadata"),
     )
@@ -59,10 +64,12 @@ class RunAdmin(TableAdmin):
             return related(request, model, 50, *columns, run_id=row.pk)
 
         return {
+            "why_waiting": row.status == RunStatus.PENDING and overview.why_waiting(row),
             "retriable": row.status in followups.RETRIABLE,
             "stop": interruptions.stopped_runs().filter(run_id=row.pk).first(),
             "tables": {
                 "History": of_run(Transition, "at", "status", "cause", "actor"),
+                "Child runs": related(request, Run, 50, *_OF_A_CHILD, parent_run_id=row.pk),
                 "Staff actions": of_run(StaffAction, "at", "staff", "action", "note"),
                 "Webhooks": of_run(Delivery, "delivery_id", "receiver", "status"),
                 "Feedback": of_run(Feedback, "key", "score", "value", "comment"),

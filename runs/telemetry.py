@@ -32,9 +32,9 @@ def attempting(run: Run) -> Iterator[None]:
     if run.attempt > 1:
         metrics.run_retries.add(run.graph_id)
     elif run.started_at:
-        metrics.queue_wait.observe(
-            max(0, (run.started_at - run.due_at).total_seconds()), run.graph_id
-        )
+        waited = max(0, (run.started_at - run.due_at).total_seconds())
+        metrics.queue_wait.observe(waited, run.graph_id)
+        metrics.priority_wait.observe(waited, str(run.priority or 0))
     with tracing.span(f"run {run.graph_id}", "CONSUMER", request) as span:
         if span:
             span.set_attributes({**ids, "graph_id": run.graph_id, "attempt": run.attempt})

@@ -25,16 +25,16 @@ class ActionResult(NamedTuple):
 def action(route: str, name: str, back: str) -> Callable[[Callable[..., ActionResult]], site.View]:
     """Serve a POST that needs the permission `console.<name>`, in one transaction.
 
-    `route` has a `pk`, and `back` names the page of that row, where a refusal is shown.
+    `back` names the page where a refusal is shown. It takes the route's `pk`, if there is one.
     """
 
     def declare(work: Callable[..., ActionResult]) -> site.View:
         @wraps(work)
-        def view(request: HttpRequest, pk: Any) -> HttpResponse:
-            origin = display.admin_url(back, pk)
+        def view(request: HttpRequest, **row: Any) -> HttpResponse:
+            origin = display.admin_url(back, *row.values())
             try:
                 with transaction.atomic():
-                    done = work(request, pk)
+                    done = work(request, **row)
             except APIException as error:
                 messages.error(request, f"Nothing was done. {describe_error(error)[1]}")
                 return redirect(origin)

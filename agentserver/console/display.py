@@ -20,8 +20,8 @@ LONGEST_CELL = 120
 
 _TONES = {
     **dict.fromkeys(("success", "delivered", "reviewed", "current", "live", "active"), "good"),
-    **dict.fromkeys(("interrupted", "cancelling", "unanswered", "paused"), "warn"),
-    **dict.fromkeys(("error", "timeout", "failed", "rollback", "silent"), "bad"),
+    **dict.fromkeys(("interrupted", "cancelling", "unanswered", "paused", "at limit"), "warn"),
+    **dict.fromkeys(("error", "timeout", "failed", "rollback", "silent", "no worker"), "bad"),
     **dict.fromkeys(("running", "busy", "pending"), "info"),
     "approved": "good",
     "in review": "info",
@@ -29,7 +29,7 @@ _TONES = {
     "withdrawn": "warn",
 }
 _PAGES = {
-    **dict.fromkeys(("run_id", "last_run_id", "superseded_by"), "runs_run"),
+    **dict.fromkeys(("run_id", "last_run_id", "parent_run_id", "superseded_by"), "runs_run"),
     "thread_id": "threads_thread",
     "assistant_id": "assistants_assistant",
     "cron_id": "crons_cron",

@@ -29,6 +29,7 @@ class StaffAction(models.Model):
             ("review_run", "Can mark an interrupted run as reviewed"),
             ("switch_version", "Can switch an assistant's version"),
             ("pause_cron", "Can pause and resume a cron"),
+            ("pause_queue", "Can pause and resume a graph or a group"),
             ("fire_cron", "Can fire a cron"),
             ("redeliver_webhook", "Can redeliver a webhook"),
         ]

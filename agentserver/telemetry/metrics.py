@@ -76,6 +76,9 @@ http_requests = _counter("http_requests", "Requests answered.", "method", "path"
 http_latency = _histogram("http_requests_latency", "Time to the headers, in ms.", "method", "path")
 stream_disconnects = _counter("stream_disconnects", "Clients that left mid-response.", "path")
 queue_wait = _histogram("run_queue_wait_time_1st_attempt", "From due to started, in ms.", "graph")
+priority_wait = _histogram(
+    "run_queue_wait_time_by_priority", "From due to started, in ms.", "priority"
+)
 run_duration = _histogram("run_duration", "From first start to end, in ms.", "graph")
 runs = _counter("runs", "Runs ended.", "graph", "status")
 run_retries = _counter("run_retries", "Attempts after a run's first.", "graph")

@@ -87,7 +87,7 @@ class Conditions:
         return Hindrance.GRAPH_FULL if most and self.graphs[graph].room(most, awaited) < 1 else None
 
     def of_group(self, group: str, awaited: bool = False) -> Hindrance | None:
-        if group in self.paused_groups:
+        if group in self.paused_groups and not awaited:  # Runs under way may finish.
             return Hindrance.GROUP_PAUSED
         most = self.limits.running_in_group(group)
         return Hindrance.GROUP_FULL if most and self.groups[group].room(most, awaited) < 1 else None
@@ -95,6 +95,18 @@ class Conditions:
     def start(self, lane: Lane) -> None:
         self.graphs[lane.graph].add(1, 0, lane.awaited)
         self.groups[lane.group].add(1, 0, lane.awaited)
+
+    def start_many(self, lane: Lane, runs: int) -> int:
+        """Start as many of a lane's runs as may run at once, and count them."""
+        if not self.limits.running_in_graph(lane.graph) and not self.limits.running_in_group(
+            lane.group
+        ):
+            return 0 if self.hindrance(lane) else runs
+        for started in range(runs):
+            if self.hindrance(lane):
+                return started
+            self.start(lane)
+        return runs
 
 
 @dataclass

@@ -148,15 +148,19 @@ def read(
     suspects: bool = False,
     groups: int = 1,
     runs: int = 1,
+    counts: bool = False,
 ) -> Survey:
-    """The first `runs` of the `groups` that come after those last `served`, in each line."""
+    """The first `runs` of the `groups` that come after those last `served`, in each line.
+
+    Running runs are counted only if the policy needs that, or with `counts`.
+    """
     conditions, own = Conditions(limits.config()), Usage()
     asked = {
         "worker": worker,
         "graphs": orjson.dumps(list(graphs)).decode(),
         "served": orjson.dumps(served or {}, option=orjson.OPT_NON_STR_KEYS).decode(),
         "suspects": suspects,
-        "counts": conditions.limits.bound_running,
+        "counts": counts or conditions.limits.bound_running,
     }
     ((text,),) = db.execute(_SURVEY.format(groups=groups, runs=runs), asked)
     lines, turns, oldest, pauses, running, last_claim = orjson.loads(text)

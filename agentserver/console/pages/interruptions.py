@@ -25,6 +25,7 @@ _CAUSES = {
     Cause.USER: "A client cancelled or deleted it",
     Cause.STAFF: "A staff member stopped it",
     Cause.STRATEGY: "A newer run replaced it",
+    Cause.PARENT: "The run that waited for it was stopped",
     Cause.DISCONNECT: "Its client disconnected",
     Cause.TIMEOUT: "It ran out of time",
     Cause.LOST_LEASE: "Its worker died or froze",

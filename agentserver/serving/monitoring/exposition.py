@@ -50,6 +50,7 @@ class _Deployment:
         with suppress(*DATABASE_FAULTS):
             for name, value in gauges.of_deployment().items():
                 yield GaugeMetricFamily(_named(name), gauges.OF_DEPLOYMENT[name], value)
+            yield from _of_queue()
             recovery.require_writable()
             up["postgres"] = 1
         with suppress(*redis.REDIS_FAULTS):
@@ -57,6 +58,15 @@ class _Deployment:
             up["redis"] = 1
         for server, value in up.items():
             yield GaugeMetricFamily(_named(f"{server}_up"), "Whether it takes writes.", value)
+
+
+def _of_queue() -> Iterator[Metric]:
+    for name, values in gauges.of_queue().items():
+        help, label = gauges.OF_QUEUE[name]
+        family = GaugeMetricFamily(_named(name), help, labels=[label])
+        for of, value in values.items():
+            family.add_metric([of], value)
+        yield family
 
 
 def _from_redis() -> Iterator[Metric]:

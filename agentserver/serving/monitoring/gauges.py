@@ -4,7 +4,6 @@ import os
 import secrets
 import time
 from collections import Counter
-from datetime import timedelta
 from typing import Any
 
 import orjson
@@ -13,9 +12,11 @@ from django.db.models import Min, Sum
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from agentserver import db, redis
+from agentserver import db, project, redis
 from agentserver.background.lifespan import Role
-from runs.models import Lease, Run, RunStatus, WorkerProcess
+from runs.models import Lease, Run, RunStatus
+from runs.queue import overview
+from runs.queue.policy import PRIORITIES
 from threads.models import Thread
 
 OF_DEPLOYMENT = {
@@ -26,6 +27,12 @@ OF_DEPLOYMENT = {
     "workers_active": "Slots in use.",
     "workers_available": "Free slots.",
 }
+OF_QUEUE = {
+    "queue_slots_wanted": ("Slots in use, and those that waiting runs could use at once.", "graph"),
+    "queue_unserved_runs": ("Runs that are due and that no live worker can take.", "graph"),
+    "queue_priority_oldest_wait_seconds": ("The longest wait for a free slot.", "priority"),
+}
+"""Each has its help, and the name of its label."""
 OF_PROCESS = {
     "pg_pool_max": "Most PostgreSQL connections allowed.",
     "pg_pool_size": "PostgreSQL connections opened.",
@@ -40,9 +47,7 @@ _FAMILY = secrets.token_hex(8)  # The same in every process that is forked from 
 
 
 def of_deployment() -> dict[str, float]:
-    live = WorkerProcess.objects.filter(
-        seen_at__gt=Now() - timedelta(seconds=settings.LEASE_SECONDS)
-    )
+    live = overview.live_workers()
     workers = live.aggregate(slots=Sum("slots", default=0), active=Sum("active", default=0))
     oldest = Thread.objects.filter(ready_at__lte=Now()).aggregate(due=Min("ready_at"))["due"]
     return {
@@ -54,6 +59,20 @@ def of_deployment() -> dict[str, float]:
         "workers_max": workers["slots"],
         "workers_active": workers["active"],
         "workers_available": max(0, workers["slots"] - workers["active"]),
+    }
+
+
+def of_queue() -> dict[str, dict[str, float]]:
+    """The figures of `OF_QUEUE`, by the value of their label."""
+    demand, now = overview.demand(), timezone.now()
+    idle = dict.fromkeys(project.current().graphs, 0)
+    return {
+        "queue_slots_wanted": {**idle, **demand.slots},
+        "queue_unserved_runs": {**idle, **demand.unserved},
+        "queue_priority_oldest_wait_seconds": {
+            str(priority): max(0, (now - demand.oldest.get(priority, now)).total_seconds())
+            for priority in PRIORITIES
+        },
     }
 
 

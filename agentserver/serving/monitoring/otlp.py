@@ -72,6 +72,11 @@ def _metrics(resource: Resource, role: Role) -> MeterProvider:
     sources = [(gauges.OF_PROCESS, gauges.of_process)]
     if role == "scheduler":
         sources.append((gauges.OF_DEPLOYMENT, lambda: db.call(gauges.of_deployment)))
+        for name, (help, label) in gauges.OF_QUEUE.items():
+            by_label = partial(_observe_queue, name, label)
+            meter.create_observable_gauge(
+                settings.METRIC_PREFIX + name, [by_label], description=help
+            )
     for described, read in sources:
         for name, help in described.items():
             observe = partial(_observe, read, name)
@@ -86,4 +91,13 @@ def _observe(
 ) -> Iterable[otel_metrics.Observation]:
     with suppress(*DATABASE_FAULTS):
         return [otel_metrics.Observation(read()[name])]
+    return []
+
+
+def _observe_queue(
+    name: str, label: str, _: otel_metrics.CallbackOptions
+) -> Iterable[otel_metrics.Observation]:
+    with suppress(*DATABASE_FAULTS):
+        values = db.call(gauges.of_queue)[name]
+        return [otel_metrics.Observation(value, {label: of}) for of, value in values.items()]
     return []
