@@ -51,7 +51,9 @@ def storable(text: str) -> str:
 
 def error_json(error: BaseException) -> Json:
     """An exception's type and message, as clients receive them."""
-    return {"error": type(error).__name__, "message": storable(str(error))}
+    # When the server refuses a graph's call, the SDK may give the reason only in a note.
+    reasons = [note for note in getattr(error, "__notes__", ()) if note.startswith('{"detail":')]
+    return {"error": type(error).__name__, "message": storable("\n".join([str(error), *reasons]))}
 
 
 def _without_nul(encoded: bytes) -> bytes:

@@ -90,11 +90,11 @@ import statistics, time
 from runs import claiming, lifecycle
 from runs.audit import Reason
 from threads.models import Thread
-samples = []
+claimer, samples = claiming.Claimer("bench", ["echo"]), []
 for _ in range(100):
     Thread.objects.filter(pk="{crowded}").update(ready_at="2000-01-01T00:00Z")
     started = time.perf_counter()
-    (claim,) = claiming.claim("bench", 1)
+    (claim,) = claimer.claim(1)
     lifecycle.finish(claim.run, lifecycle.Outcome("success", Reason("worker")))
     samples.append(time.perf_counter() - started)
 print(statistics.median(samples) * 1000)

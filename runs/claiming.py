@@ -134,7 +134,7 @@ class Claimer:
         while True:
             seen, waiting = self._survey(slots, suspects, gone)
             rotation = self._rotation.copy()
-            choices = rotation.choose(waiting, seen.conditions, seen.worker, slots)
+            choices = rotation.choose(waiting, seen.conditions, seen.worker, slots, seen.now)
             chosen = [run.lane for run in islice(choices, _MOST_AT_ONCE)]
             claims = _start(self.worker, chosen, seen.last_claim) if chosen else []
             if claims or not chosen:

@@ -16,6 +16,7 @@ PATIENCE = 20
 """How many slots a worker gives to higher priorities before a waiting lower one gets the next."""
 
 _RING = 2**64
+_REMEMBERED_GROUPS = 1000
 
 
 class Lane(NamedTuple):
@@ -116,12 +117,19 @@ class Rotation:
     served: dict[int, int] = field(default_factory=lambda: dict.fromkeys(PRIORITIES, 0))
     """For each priority, the place of the group that had the last slot."""
     passed_over: Counter[int] = field(default_factory=Counter)
+    last_slot: dict[int, float] = field(default_factory=dict)
+    """When the groups at these places last had a slot, the latest last."""
 
     def copy(self) -> "Rotation":
-        return Rotation(dict(self.served), self.passed_over.copy())
+        return Rotation(dict(self.served), self.passed_over.copy(), dict(self.last_slot))
 
     def choose(
-        self, waiting: Iterable[Waiting], conditions: Conditions, worker: Usage, slots: int
+        self,
+        waiting: Iterable[Waiting],
+        conditions: Conditions,
+        worker: Usage,
+        slots: int,
+        now: float,
     ) -> Iterator[Waiting]:
         """The runs to start, in order. It adds each to `conditions` and to `worker`."""
         left, began_after = sorted(waiting, key=_age), dict(self.served)
@@ -139,13 +147,22 @@ class Rotation:
             priority = self._next_priority({run.lane.priority for run in left})
             equals = [run for run in left if run.lane.priority == priority]
             # Turns are for groups with a backlog. Single runs keep the order in which they came.
-            run = equals[0] if equals[0].lone else min(equals, key=turn)
+            run = equals[0]
+            if not run.lone or self.last_slot.get(run.place, 0) > run.due:
+                run = min(equals, key=turn)
             left.remove(run)
             conditions.start(run.lane)
             worker.add(1, 0, run.lane.awaited)
             turns[priority, run.place] += 1
-            self.served[priority] = run.place
+            self._note_slot(run, now)
             yield run
+
+    def _note_slot(self, run: Waiting, now: float) -> None:
+        self.served[run.lane.priority] = run.place
+        self.last_slot.pop(run.place, None)
+        self.last_slot[run.place] = now
+        if len(self.last_slot) > _REMEMBERED_GROUPS:
+            del self.last_slot[next(iter(self.last_slot))]
 
     def _next_priority(self, waiting: set[int]) -> int:
         passed = self.passed_over

@@ -98,7 +98,8 @@ _SURVEY = f"""
             WHERE (SELECT %(counts)s OR EXISTS (SELECT FROM wait))
             GROUP BY graph_id, fairness_group, worker
         ),
-        COALESCE((SELECT max(number) FROM runs_claimcounter), 0)
+        COALESCE((SELECT max(number) FROM runs_claimcounter), 0),
+        extract(epoch FROM now())
     )::text
 """
 
@@ -138,6 +139,7 @@ class Survey:
     worker: Usage
     """It counts none as running, since the worker knows best how many slots it has free."""
     last_claim: int
+    now: float
 
 
 def read(
@@ -163,7 +165,7 @@ def read(
         "counts": counts or conditions.limits.bound_running,
     }
     ((text,),) = db.execute(_SURVEY.format(groups=groups, runs=runs), asked)
-    lines, turns, oldest, pauses, running, last_claim = orjson.loads(text)
+    lines, turns, oldest, pauses, running, *when = orjson.loads(text)
     for kind, name in pauses:
         paused = conditions.paused_graphs if kind == Pause.Kind.GRAPH else conditions.paused_groups
         paused.add(name)
@@ -180,7 +182,7 @@ def read(
         if lone or Lane(*lane) not in dues:
             dues[Lane(*lane)] = [Waiting(Lane(*lane), place, due, lone)]
     waiting = [run for of_lane in dues.values() for run in of_lane]
-    return Survey([Line(*line) for line in lines], by_line, waiting, conditions, own, last_claim)
+    return Survey([Line(*line) for line in lines], by_line, waiting, conditions, own, *when)
 
 
 def line_up() -> bool:

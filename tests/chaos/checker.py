@@ -20,10 +20,30 @@ def violations(deployment, url, threads):
     """`threads` gives each thread's accepted runs, in the order they were accepted."""
     history, http = _History(deployment), deployment.http(url)
     found = [f"thread {id_}: two writers forked its history" for (id_,) in deployment.sql(_FORKS)]
+    found += [
+        f"{name} had {peak} running runs, over its limit of {limit}"
+        for name, (peak, limit) in peaks(deployment).items()
+        if peak > limit
+    ]
     for thread_id, runs in threads.items():
         state = http.get(f"/threads/{thread_id}/state").raise_for_status().json()
         thread = http.get(f"/threads/{thread_id}").raise_for_status().json()
         found += [f"thread {thread_id}: {each}" for each in history.faults(runs, thread, state)]
+    return found
+
+
+def peaks(deployment):
+    """For the graph and for each group, the most runs that ran at once, and its limit."""
+    limits = json.loads(deployment.config.read_text())["limits"]
+    running, found = defaultdict(set), {}
+    for thread_id, run_id, status, *_ in deployment.sql(_TRAIL):
+        for kind, name in (("graph", "ledger"), ("group", int(thread_id[0], 16) % 3)):
+            runs = running[key := f"{kind} {name}"]
+            if status == "running":
+                runs.add(run_id)
+            elif status != "cancelling":
+                runs.discard(run_id)
+            found[key] = max(found.get(key, (0, 0)), (len(runs), limits[kind]["max_running"]))
     return found
 
 

@@ -18,6 +18,7 @@ def test_no_fault_loses_doubles_or_strands_a_run():
 
     assert report.violations == []
     assert report.resumptions
+    assert any(peak == limit for peak, limit in report.peaks_and_limits.values())
 
 
 def test_the_checker_fails_when_the_fence_is_taken_out():

@@ -22,6 +22,7 @@ class Report:
     streams: int
     resumptions: int
     streams_with_a_gap: int
+    peaks_and_limits: dict[str, tuple[int, int]]
 
 
 def trial(seed, runs, faults, clients, tell=lambda _: None):
@@ -84,4 +85,5 @@ def _report(cluster, users, schedule):
         streams=len(streams),
         resumptions=sum(user.resumptions for user in users),
         streams_with_a_gap=sum(any(event.name == "gap" for event in each) for each in streams),
+        peaks_and_limits=checker.peaks(deployment),
     )

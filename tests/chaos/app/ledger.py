@@ -10,6 +10,7 @@ from typing import Annotated, TypedDict
 from langgraph.config import get_config, get_stream_writer
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import interrupt
+from langgraph_sdk import Priority
 
 from runs.execution import attempt
 
@@ -20,6 +21,16 @@ if os.environ.get("CHAOS_NO_FENCE"):
 if os.environ.get("CHAOS_NO_STOPPING"):
     # A worker that wakes up writes and learns of its loss in either order. This picks the worse.
     attempt.Attempt.stop = lambda self, cause: None
+
+
+priority = Priority()
+
+
+@priority.assign
+async def assign(ctx):
+    """The checker works out a thread's group in the same way."""
+    group, rank = (int(digit, 16) % 3 for digit in ctx.thread_id[:2])
+    return {"fairness_group": str(group), "priority": rank}
 
 
 class Turn(TypedDict, total=False):
