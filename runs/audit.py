@@ -25,7 +25,11 @@ class Reason:
 
 
 def record(run: Run, status: str, reason: Reason, at: datetime) -> None:
-    transition = Transition(
+    prepared.insert(row(run, status, reason, at))
+
+
+def row(run: Run, status: str, reason: Reason, at: datetime) -> Transition:
+    return Transition(
         at=at,
         run_id=run.pk,
         thread_id=run.thread_id,
@@ -39,4 +43,3 @@ def record(run: Run, status: str, reason: Reason, at: datetime) -> None:
         attempt=run.attempt,
         checkpoint_id=run.checkpoint_id,
     )
-    prepared.insert(transition)

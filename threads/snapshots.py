@@ -69,12 +69,17 @@ def record(
 
 
 def save(thread: Thread) -> None:
-    """Store the locked thread's changes. That is activity, which restarts its time to live."""
+    """Store the locked thread's changes."""
+    touch(thread)
+    prepared.update(thread)
+
+
+def touch(thread: Thread) -> None:
+    """Set what follows from any change. That is activity, which restarts its time to live."""
     thread.updated_at = thread.now
     thread.status = ThreadStatus.BUSY if thread.unfinished_runs else thread.resting_status
     if thread.ttl_minutes is not None and not thread.discarded:
         thread.expires_at = thread.now + timedelta(minutes=thread.ttl_minutes)
-    prepared.update(thread)
 
 
 def empty(thread_id: object) -> StateSnapshot:
