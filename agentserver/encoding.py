@@ -57,7 +57,8 @@ def error_json(error: BaseException) -> Json:
 
 
 def _without_nul(encoded: bytes) -> bytes:
-    if b"\\u0000" not in encoded:
+    # The search for one byte is many times faster, and tells where the other can begin.
+    if (start := encoded.find(b"\\")) < 0 or encoded.find(b"\\u0000", start) < 0:
         return encoded
     pieces = encoded.split(b"\\\\")  # An escaped backslash starts no escape.
     return b"\\\\".join(piece.replace(b"\\u0000", b"\\ufffd") for piece in pieces)
