@@ -7,11 +7,11 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from agentserver.api.errors import Conflict, NotFound
 from agentserver.auth.callers import Caller
-from runs import audit, lifecycle
+from runs import audit, bulk_cancel, lifecycle
 from runs.audit import Reason
 from runs.models import UNFINISHED, CancelAction, Cause, Run, RunStatus, Transition
 from threads import access
@@ -57,8 +57,11 @@ def cancel_by_status(caller: Caller, status: str, action: str) -> None:
     value = {"thread_id": None, "action": action, "metadata": {"run_ids": None, "status": status}}
     allowed = caller.authorize("threads", "update", value)
     wanted = Q() if status == "all" else Q(status=status)
-    busy = Thread.objects.filter(allowed, status="busy").values_list("pk", flat=True)
-    for thread_id in list(busy):
+    if status != RunStatus.RUNNING:
+        bulk_cancel.cancel_unstarted(allowed, action, Reason.of(caller))
+    left = Run.objects.filter(wanted, thread=OuterRef("pk"), status__in=UNFINISHED)
+    busy = Thread.objects.filter(allowed, Exists(left), status="busy")
+    for thread_id in list(busy.values_list("pk", flat=True)):
         _cancel(thread_id, allowed, wanted, action, Reason.of(caller))
 
 

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import wraps
@@ -76,8 +76,21 @@ def try_lock(
 ) -> Thread | None:
     longest_hold = settings.LEASE_SECONDS + (0 if brief else _EXTERNAL_CHECKPOINTER_SECONDS)
     if thread := _get(_to_lock, thread_id, among, longest_hold, wait):
-        thread.now = max(vars(thread)["clock"], thread.updated_at + timedelta(microseconds=1))
+        _set_now(thread)
     return thread
+
+
+def lock_free(thread_ids: Sequence[UUID], among: Q) -> list[Thread]:
+    """Lock those of the threads that nobody else has locked, as `lock` would each."""
+    free = _to_lock(settings.LEASE_SECONDS + _EXTERNAL_CHECKPOINTER_SECONDS, wait=False)
+    threads = list(free.filter(among, pk__in=thread_ids, discarded=False))
+    for thread in threads:
+        _set_now(thread)
+    return threads
+
+
+def _set_now(thread: Thread) -> None:
+    thread.now = max(vars(thread)["clock"], thread.updated_at + timedelta(microseconds=1))
 
 
 def _get(
