@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from celery import Celery, signals
 from celery.loaders.app import AppLoader
+from click import Option
 from django.conf import settings
 from redis.connection import parse_url
 
@@ -96,6 +97,12 @@ app.conf.update(
     worker_cancel_long_running_tasks_on_connection_loss=False,
 )
 app.set_default()
+app.user_options["worker"] |= {
+    Option(
+        ["--processes"], help="How many processes share the runs, or auto for one on each core."
+    ),
+    Option(["--graphs"], help="Execute only these graphs, as a,b."),
+}
 
 
 @signals.setup_logging.connect

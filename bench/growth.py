@@ -185,13 +185,17 @@ def streams(deployment, scale):
             )
 
 
+def working_pid(process):
+    return process.executors()[0] if process.name == "worker" else process.pid
+
+
 def peak_mb(process):
-    with open(f"/proc/{process.pid}/status") as status:
+    with open(f"/proc/{working_pid(process)}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
 def cpu_seconds(process):
-    return sum(psutil.Process(process.pid).cpu_times()[:2])
+    return sum(psutil.Process(working_pid(process)).cpu_times()[:2])
 
 
 def large_input(deployment, scale):

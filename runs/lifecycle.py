@@ -33,7 +33,7 @@ GONE = {"error": "RunDeleted", "message": "The run was rolled back or deleted."}
 
 _CANCEL_FIELDS = ("cancel_action", "cancel_reason", "cancelled_by", "superseded_by")
 _END_LEASE = "DELETE FROM runs_lease WHERE run_id = %(run)s"
-_OUTCOME_FIELDS = ("status", "updated_at", "ended_at", "crashes", "suspect", "error")
+_OUTCOME_FIELDS = ("status", "updated_at", "ended_at", "crashes", "lapses", "suspect", "error")
 _LANE_FIELDS = ("due_at", "graph_id", "priority", "fairness_group", "suspect")
 
 
@@ -95,20 +95,9 @@ def finish(run: Run, outcome: Outcome) -> bool:
     return thread.ready_at is not None
 
 
-def after_lost_lease(run: Run, *, overdue: bool) -> Outcome:
-    """What becomes of a run whose lease has lapsed: it is queued again, a few times."""
-    if overdue:
-        return timed_out()
-    if run.crashes < settings.BG_JOB_MAX_RETRIES:
-        return Outcome(RunStatus.PENDING, Reason(Cause.LOST_LEASE))
-    message = f"The run lost its worker {run.crashes + 1} times, and is not tried again."
-    error = {"error": "RunsExceededMaxAttempts", "message": message}
-    return Outcome(RunStatus.ERROR, Reason(Cause.LOST_LEASE), error)
-
-
 def recover(thread: Thread, run: Run, outcome: Outcome, checkpoint_id: str | None) -> None:
-    """Settle a locked run whose lease has lapsed. `checkpoint_id` is the last that it wrote."""
-    run.crashes, run.checkpoint_id = run.crashes + 1, checkpoint_id
+    """Settle a locked run that has lost its process. `checkpoint_id` is the last that it wrote."""
+    run.checkpoint_id = checkpoint_id
     _conclude(thread, run, outcome)
     _advance(thread)
     _call_a_worker(thread)

@@ -98,7 +98,9 @@ class Run(models.Model):
 
     # Rises with each claim. It is the fencing token: a write must name the current one.
     attempt = models.IntegerField(default=0)
+    # The retries that it has spent, and how often its lease has lapsed. See runs.losses.
     crashes = models.IntegerField(default=0)
+    lapses = models.IntegerField(null=True)
     worker = models.TextField(default="")
     # What the thread looked like before a command was sent. See runs.execution.resumption.
     before_command = JsonField(null=True)
@@ -173,6 +175,7 @@ class Lease(models.Model):
     expires_at = models.DateTimeField()
     deadline = models.DateTimeField()
     claim_number = models.BigIntegerField(null=True)
+    loss = models.JSONField(null=True, help_text="A runs.losses.Loss, once it has been lost.")
 
     def __str__(self) -> str:
         return f"{self.run_id}, attempt {self.attempt}"
@@ -232,6 +235,8 @@ class WorkerProcess(models.Model):
     active = models.IntegerField()
     seen_at = models.DateTimeField()
     graphs = models.JSONField(null=True, help_text="Null from an earlier release, which takes any.")
+    pid = models.IntegerField(null=True)
+    vouched_until = models.DateTimeField(null=True, help_text="Its supervisor knows it is alive.")
 
     class Meta:
         verbose_name_plural = "worker processes"

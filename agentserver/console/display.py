@@ -24,6 +24,7 @@ _TONES = {
     **dict.fromkeys(("error", "timeout", "failed", "rollback", "silent", "no worker"), "bad"),
     **dict.fromkeys(("running", "busy", "pending"), "info"),
     "approved": "good",
+    "blocked": "warn",
     "in review": "info",
     "rejected": "bad",
     "withdrawn": "warn",

@@ -22,11 +22,13 @@ def retry_during_outage(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
 
     `work` must be safe to repeat, and must open its own transaction.
     """
-    deadline = time.monotonic() + RETRY_SECONDS
+    deadline = None
     while True:
         try:
             return work(*args, **kwargs)
         except DATABASE_FAULTS:
+            # From the first fault, since a graph may have kept the process frozen until then.
+            deadline = deadline or time.monotonic() + RETRY_SECONDS
             if connection.in_atomic_block or time.monotonic() > deadline:
                 raise
         connection.close()

@@ -11,6 +11,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -107,12 +108,21 @@ def _run(arguments: list[str], preloaded: Preloaded) -> None:
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # Python does this for its own generator.
 
-    def start_afresh(variable: str) -> None:
+    command = os.getpid()
+
+    def start_afresh(*_: object) -> None:
+        os.execve(sys.executable, [*cli.PROGRAM, *arguments], project.ORIGINAL_ENVIRON)
+
+    def on_change(variable: str) -> None:
         print(
             f"The project's code sets {variable}, which a library reads as it is imported, so "
             f"{arguments[0]} starts again. To start sooner, set it in the config's `env`."
         )
-        os.execve(sys.executable, [*cli.PROGRAM, *arguments], project.ORIGINAL_ENVIRON)
+        if os.getpid() == command:
+            start_afresh()
+        # A worker loads the project in a process of its own, which ends with its supervisor.
+        os.kill(command, signal.SIGUSR2)
+        threading.Event().wait()
 
     @asynccontextmanager
     async def once_loaded(role: lifespan.Role) -> AsyncIterator[None]:
@@ -120,9 +130,10 @@ def _run(arguments: list[str], preloaded: Preloaded) -> None:
         yield
 
     lifespan.register(once_loaded)
+    signal.signal(signal.SIGUSR2, start_afresh)
     with ExitStack() as while_loading:
         while_loading.enter_context(
-            variables.reporting_changes(preloaded.variables_read, start_afresh)
+            variables.reporting_changes(preloaded.variables_read, on_change)
         )
         cli.main()
 

@@ -1,6 +1,16 @@
 """The project's graphs, behind the one interface through which the server uses them."""
 
 from agentserver.graphs.interface import Graph, Outline, StreamOptions
-from agentserver.graphs.loading import exists, load, opened, require
+from agentserver.graphs.loading import exists, is_wanted, load, load_only, opened, require
 
-__all__ = ["Graph", "Outline", "StreamOptions", "exists", "load", "opened", "require"]
+__all__ = [
+    "Graph",
+    "Outline",
+    "StreamOptions",
+    "exists",
+    "is_wanted",
+    "load",
+    "load_only",
+    "opened",
+    "require",
+]

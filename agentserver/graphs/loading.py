@@ -1,6 +1,7 @@
 """Loading the graphs that the project's config names, and opening one for a use."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 from typing import Any
@@ -19,15 +20,34 @@ from agentserver.project.env import ConfigError
 from agentserver.runtime import backends
 
 
-@cache
-def load() -> dict[str, PythonSource]:
-    sources = {}
-    for graph_id, entry in project.current().graphs.items():
-        target = usercode.load(entry.path, f"graph {graph_id!r}")
+class _Sources(dict[str, PythonSource]):
+    """Imports a graph at its first use."""
+
+    def __missing__(self, graph_id: str) -> PythonSource:
+        target = usercode.load(project.current().graphs[graph_id].path, f"graph {graph_id!r}")
         try:
-            sources[graph_id] = PythonSource(graph_id, target)
+            return self.setdefault(graph_id, PythonSource(graph_id, target))
         except Exception as error:
             raise ConfigError(f"{project.current().path}: graph {graph_id!r}: {error}") from None
+
+
+_left_for_later: set[str] = set()
+
+
+def load_only(graph_ids: Collection[str]) -> None:
+    """Have `load` leave the other graphs until they are needed, as for a read of their state."""
+    _left_for_later.update(project.current().graphs.keys() - set(graph_ids))
+
+
+def is_wanted(graph_id: str) -> bool:
+    return graph_id not in _left_for_later
+
+
+@cache
+def load() -> dict[str, PythonSource]:
+    sources = _Sources()
+    for graph_id in filter(is_wanted, project.current().graphs):
+        sources[graph_id]
     return sources
 
 
@@ -53,6 +73,8 @@ async def opened(
 ) -> AsyncIterator[Graph]:
     """The graph for one use, on behalf of `user`. A factory builds it, and may edit `config`."""
     require(graph_id)
+    if graph_id not in load():  # Off the loop, as at start-up.
+        await asyncio.to_thread(load().__getitem__, graph_id)
     async with AsyncExitStack() as stack:
         stack.callback(acting_for.reset, acting_for.set(user))
         built = await load()[graph_id].build(stack, config, access, user, context)

@@ -41,21 +41,29 @@ _EXIT_SECONDS = 5
 
 
 @asynccontextmanager
-async def serving(role: Role) -> AsyncIterator[None]:
-    """Check the project and the database, then hold the apps' resources open."""
+async def serving(
+    role: Role, *, supervised: bool = False, checked: bool = False
+) -> AsyncIterator[None]:
+    """Check the project and the database, then hold the apps' resources open.
+
+    A `supervised` process leaves the pulse file to its supervisor. `checked` says that an earlier
+    process of the same program has found the database up to date.
+    """
     eventloop.adopt(asyncio.get_running_loop())
     # Sync handlers and factories run here, and a slow one must not make another wait.
     asyncio.get_running_loop().set_default_executor(ClosingExecutor(_MOST_USER_THREADS, "user"))
     _check_configuration()
     # Off the loop, since modules that call asyncio.run() as they load are common.
     await asyncio.to_thread(extensions.load, role)
-    await db.run(_check_database)
+    if not checked:
+        await db.run(_check_database)
+    await db.run(_share_the_secret_key)
     redis.start_watching()
     async with reporting.running(role), lifespan.holding(role), extensions.running(role):
         if role == "api":
             get_resolver().check()
         gc.freeze()  # What is loaded by now stays, so the collector need not keep visiting it.
-        pulse = asyncio.create_task(_touch_pulse_file())
+        pulse = asyncio.create_task(asyncio.sleep(0) if supervised else _pulse())
         yield
         pulse.cancel()
     with suppress(TimeoutError):
@@ -111,13 +119,18 @@ def exit_soon(status: int) -> None:
     deadline.start()
 
 
-async def _touch_pulse_file() -> None:
+def touch_pulse_file() -> None:
     """Keep a file fresh, for health checks of processes that have no port."""
-    while path := env.text("AGENTSERVER_PULSE_FILE"):
+    if path := env.text("AGENTSERVER_PULSE_FILE"):
         try:
             Path(path).touch()
         except OSError as error:
             logger.warning("AGENTSERVER_PULSE_FILE: %s", error)
+
+
+async def _pulse() -> None:
+    while True:
+        touch_pulse_file()
         await asyncio.sleep(5)
 
 
@@ -144,5 +157,8 @@ def _check_database() -> None:
         raise ConfigError(f"{settings.DATABASE_ADDRESS.variable}: {error}") from None
     if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
         raise ConfigError("The database is not up to date. Run `agentserver migrate`.")
+
+
+def _share_the_secret_key() -> None:
     if settings.SECRET_KEY == settings.RANDOM_SECRET_KEY:
         settings.SECRET_KEY = Secret.named("django")

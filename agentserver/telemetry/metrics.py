@@ -83,6 +83,7 @@ run_duration = _histogram("run_duration", "From first start to end, in ms.", "gr
 runs = _counter("runs", "Runs ended.", "graph", "status")
 run_retries = _counter("run_retries", "Attempts after a run's first.", "graph")
 requeues = _counter("run_requeues", "Runs returned to the queue.", "cause")
+process_ends = _counter("worker_process_ends", "Run processes that were replaced.", "reason")
 webhook_attempts = _counter("webhook_attempts", "Attempts to deliver a webhook.", "outcome")
 cron_firings = _counter("cron_firings", "Due times of crons.", "outcome")
 pool_queued = _counter("pg_pool_requests_queued", "Database jobs that found the pool full.")

@@ -1,5 +1,6 @@
 """One attempt at a run: its fence, its event log, and the signals that stop it."""
 
+import math
 import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -11,6 +12,7 @@ from agentserver import compat
 from agentserver.encoding import dumps
 from agentserver.events.writer import AttemptLog
 from runs.claiming import Claim
+from runs.execution.leftovers import Work
 from runs.execution.listener import AttemptListener
 from threads.checkpoints.api import Fence
 
@@ -25,23 +27,33 @@ _MOST_UNFLUSHED_BYTES = 4 * 2**20
 
 
 class Attempt:
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, claimed_at: float | None = None) -> None:
+        claimed_at = claimed_at or time.monotonic()
         self.claim, self.run = claim, claim.run
         run = claim.run
-        self.listener = AttemptListener(run.updated_at)
+        self.listener = AttemptListener(run.updated_at, claimed_at)
         owner = {"fence_run": run.pk, "fence_attempt": run.attempt}
         self.fence = Fence(run.pk, _FENCE, owner, self.listener)
         self.log = AttemptLog(
             str(run.thread_id), str(run.pk), claim.log_tail, claim.epoch, opens=run.attempt == 1
         )
         self.control = compat.Drain()
-        self.deadline = time.monotonic() + settings.BG_JOB_TIMEOUT_SECS
+        self.deadline = claimed_at + settings.BG_JOB_TIMEOUT_SECS
         self.draining: Future[None] = Future()
         self.stopped: Future[str] = Future()
         """Gives the cause, once something has asked the attempt to stop."""
         self.private_keys: list[str] | None = None
         """Known once the graph is built."""
+        self.unfinished: set[Work] = set()
+        """The graph's task, and its synchronous code that is under way."""
+        self.let_go = False
+        """The executor no longer waits for the graph."""
         self.settling = False
+        self._stopped_at = math.inf
+
+    @property
+    def is_defiant(self) -> bool:
+        return not self.let_go and time.monotonic() - self._stopped_at > settings.LEASE_SECONDS
 
     @property
     def keeps_lease(self) -> bool:
@@ -52,6 +64,7 @@ class Attempt:
         """Cut the attempt short, from any thread. The first cause counts."""
         with suppress(InvalidStateError):
             self.stopped.set_result(cause)
+            self._stopped_at = time.monotonic()
 
     def drain(self) -> None:
         """Ask the graph to stop at its next checkpoint."""

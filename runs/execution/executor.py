@@ -14,7 +14,7 @@ from agentserver.encoding import error_json
 from agentserver.runtime import calling_run
 from runs import last_state, lifecycle, telemetry
 from runs.audit import Reason
-from runs.execution import drivers
+from runs.execution import drivers, leftovers, whereabouts
 from runs.execution.attempt import Attempt
 from runs.execution.refusals import Refusal
 from runs.feedback import tokens
@@ -34,7 +34,9 @@ async def execute(attempt: Attempt) -> bool:
         attempt.emit("metadata", {"run_id": run.pk, "attempt": run.attempt})
         if run.options.feedback_keys:
             attempt.emit("feedback", tokens.urls(run))
-        outcome = await _run_until_stopped(attempt)
+        with whereabouts.followed(run), leftovers.noting(attempt.unfinished):
+            outcome = await _run_until_stopped(attempt)
+        attempt.let_go = True
         last_event = attempt.log.close()
         if outcome is None:
             await db.run(log.forget_if_deleted, run.thread_id)
@@ -68,7 +70,7 @@ async def _run_until_stopped(attempt: Attempt) -> Outcome | None:
     """The outcome, or None to leave the run to whoever has it now, or to recovery."""
     if attempt.run.cancel_action:  # It was cancelled while it waited for this attempt.
         return Outcome(RunStatus.INTERRUPTED, Reason.for_cancel_of(attempt.run))
-    execution = asyncio.create_task(_run_graph(attempt))
+    leftovers.note(execution := asyncio.create_task(_run_graph(attempt)))
     told_to_stop = asyncio.wrap_future(attempt.stopped)
     either: list[asyncio.Future[Any]] = [execution, told_to_stop]
     remaining = attempt.deadline - time.monotonic()

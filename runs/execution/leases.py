@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from django.db import connection
 from agentserver import db, redis
 from agentserver.db import DATABASE_FAULTS
 from runs import wakeups
+from runs.execution import vouching
 from runs.execution.attempt import Attempt
 from runs.models import Cause, WorkerProcess
 
@@ -24,16 +26,20 @@ _RENEW = """
         SELECT * FROM unnest(%(runs)s::uuid[], %(attempts)s::int[], %(renew)s::bool[])
             AS held (run_id, attempt, renew)
     ), renewed AS (
-        UPDATE runs_lease SET expires_at = now() + make_interval(secs => %(lease)s)
+        UPDATE runs_lease SET expires_at = now() + make_interval(secs => %(lease)s), loss = NULL
         WHERE run_id IN (
-            SELECT run_id FROM runs_lease JOIN held USING (run_id, attempt) WHERE renew
+            SELECT run_id FROM runs_lease JOIN held USING (run_id, attempt)
+            WHERE renew AND loss ->> 'how' IS NULL
             FOR UPDATE OF runs_lease SKIP LOCKED
         )
     ), alive AS (
-        INSERT INTO runs_workerprocess (name, slots, active, seen_at, graphs)
-        VALUES (%(name)s, %(slots)s, cardinality(%(runs)s::uuid[]), now(), %(graphs)s::jsonb)
+        INSERT INTO runs_workerprocess (name, slots, active, seen_at, graphs, pid)
+        VALUES (
+            %(name)s, %(slots)s, cardinality(%(runs)s::uuid[]), now(), %(graphs)s::jsonb, %(pid)s
+        )
         ON CONFLICT (name) DO UPDATE
-        SET slots = excluded.slots, active = excluded.active, seen_at = excluded.seen_at
+        SET slots = excluded.slots, active = excluded.active, seen_at = excluded.seen_at,
+            vouched_until = NULL
     )
     SELECT
         ARRAY(
@@ -61,13 +67,18 @@ class LeaseKeeper:
         self.name, self.slots, self._attempts = name, slots, attempts
         self._graphs, self._look = json.dumps(graphs), look
         self.others_have_room = False
+        self.renewed_at = 0.0
         self._due = threading.Event()
         self._stopping = False
         self._thread = threading.Thread(target=self._keep, name="leases", daemon=True)
 
     def start(self) -> None:
+        self.renewed_at = time.monotonic()
         self._thread.start()
         threading.Thread(target=self._listen_for_stops, name="stops", daemon=True).start()
+
+    def renew_now(self) -> None:
+        self._due.set()
 
     def stop(self) -> None:
         self._stopping = True
@@ -79,13 +90,15 @@ class LeaseKeeper:
         while not self._stopping:
             self._due.clear()
             try:
+                began = time.monotonic()
                 self._renew(self._attempts())
+                self.renewed_at = began
             except DATABASE_FAULTS as error:
                 logger.warning("Leases cannot be renewed: %s", error)
             except Exception:
                 logger.exception("Leases cannot be renewed")
             connection.close()
-            self._due.wait(min(1, settings.LEASE_SECONDS / 5))
+            self._due.wait(vouching.interval())
         with suppress(*DATABASE_FAULTS):
             WorkerProcess.objects.filter(pk=self.name).delete()
 
@@ -99,7 +112,7 @@ class LeaseKeeper:
             "renew": [attempt.keeps_lease for attempt in attempts],
         }
         about = {"name": self.name, "slots": self.slots, "lease": settings.LEASE_SECONDS}
-        about["graphs"] = self._graphs
+        about |= {"graphs": self._graphs, "pid": os.getpid()}
         ((running, self.others_have_room),) = db.execute(_RENEW, {**held, **about})
         cancels = dict(each.rsplit("/", 1) for each in running)
         for attempt in attempts:

@@ -31,8 +31,8 @@ class _Answers(dict[str, Any]):
 
 
 class AttemptListener(Listener):
-    def __init__(self, claimed_at: datetime) -> None:
-        self._claimed_at, self._began = claimed_at, time.monotonic()
+    def __init__(self, claimed_at: datetime, began: float) -> None:
+        self._claimed_at, self._began = claimed_at, began
         self.wrote = False
         self.raised: dict[str, Asking] = {}
         self.streamed: dict[str, float] = {}

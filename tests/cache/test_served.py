@@ -25,7 +25,7 @@ def deployment():
 
 
 def test_nodes_factories_auth_handlers_and_routes_share_one_cache(deployment):
-    api, worker = deployment.api.pid, deployment.worker.pid
+    api, (worker,) = deployment.api.pid, deployment.worker.executors()
     written = {"auth": api, "factory": worker, "node": worker, "sync node": worker}
 
     in_the_run = deployment.client().runs.wait(None, "cached", input={"seen": None})["seen"]

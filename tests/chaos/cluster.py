@@ -1,5 +1,6 @@
 """Two API processes and two workers, and the faults that befall them."""
 
+import os
 import signal
 import time
 from contextlib import contextmanager, suppress
@@ -38,6 +39,20 @@ class Cluster:
         worker = self._busy_worker()
         worker.kill()
         self._replace(worker)
+
+    def kill_a_workers_process(self):
+        """Its supervisor lives, and retries the runs that were in it apart from each other."""
+        worker = self._busy_worker()
+        query = """
+            SELECT pid FROM runs_workerprocess WHERE name LIKE %s
+            ORDER BY name IN (SELECT worker FROM runs_run WHERE status = 'running') DESC
+        """
+        listed = [pid for (pid,) in self.deployment.sql(query, [f"%:{worker.pid}:%"])]
+        alive = eventually(worker.executors)
+        pid = next((each for each in listed if each in alive), alive[0])
+        with suppress(ProcessLookupError):  # A one-run process may just have ended.
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: pid not in worker.executors())
 
     def terminate_worker(self):
         worker = self._busy_worker()
@@ -123,6 +138,7 @@ class Cluster:
 
 FAULTS = (
     Cluster.kill_worker,
+    Cluster.kill_a_workers_process,
     Cluster.pause_worker,
     Cluster.terminate_worker,
     Cluster.kill_api,

@@ -63,8 +63,9 @@ class Deployment:
         port = free_port() if taken else self._port
         return self._start("api", ["--port", str(port)], env, wait, f"http://127.0.0.1:{port}")
 
-    def start_worker(self, env=None, jobs=None, wait=True):
-        return self._start("worker", ["--n-jobs-per-worker", str(jobs)] if jobs else [], env, wait)
+    def start_worker(self, env=None, jobs=None, wait=True, args=()):
+        slots = ["--n-jobs-per-worker", str(jobs)] if jobs else []
+        return self._start("worker", [*slots, *args], env, wait)
 
     def start_scheduler(self, env=None, wait=True):
         return self._start("scheduler", [], env, wait)

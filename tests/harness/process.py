@@ -1,7 +1,10 @@
 """A handle on one real process, with its log."""
 
+import os
 import signal
 import socket
+
+import psutil
 
 from agentserver.embedded.child import Child
 from tests.harness.session import scratch_dir
@@ -79,10 +82,17 @@ class Process:
         self._child.kill()
 
     def pause(self):
-        self.send_signal(signal.SIGSTOP)
+        """Freezes it together with its children, as when a machine stands still."""
+        os.killpg(self.pid, signal.SIGSTOP)
 
     def resume(self):
-        self.send_signal(signal.SIGCONT)
+        if self.running:
+            os.killpg(self.pid, signal.SIGCONT)
+
+    def executors(self):
+        """The ids of a worker's processes that execute runs, which its fork server has started."""
+        servers = psutil.Process(self.pid).children()
+        return sorted(each.pid for server in servers for each in server.children())
 
 
 def begin_test():

@@ -86,25 +86,28 @@ def test_leases_are_renewed_while_nodes_block(bare):
 
 
 @pytest.mark.parametrize(
-    ("poison", "kept"),
+    ("poison", "kept", "where"),
     [
-        ({"do": "kill the worker"}, ["in", "a"]),
-        ({"graph": "made", "config": {"configurable": {"factory": "kill the process"}}}, []),
+        ({"do": "kill the worker"}, ["in", "a"], "in node 'b'"),
+        (
+            {"graph": "made", "config": {"configurable": {"factory": "kill the process"}}},
+            [],
+            "outside any node",
+        ),
     ],
     ids=["node", "factory"],
 )
-def test_a_run_that_kills_its_workers_ends_in_error_after_the_retries(bare, poison, kept):
+def test_a_run_that_kills_its_workers_ends_in_error_after_the_retries(bare, poison, kept, where):
     run = bare.start(**poison)
     following = bare.start(thread_id=run["thread_id"])
-    once = {"BG_JOB_MAX_RETRIES": 1}
-    for _ in range(2):
-        assert bare.deployment.start_worker(once, wait=False).wait(180) == 1
-        bare.let_leases_lapse()
-    bare.deployment.start_worker(once)
+    worker = bare.deployment.start_worker({"BG_JOB_MAX_RETRIES": 1})
 
-    assert bare.join(run)["__error__"]["error"] == "RunsExceededMaxAttempts"
+    error = bare.join(run)["__error__"]
+    assert error["error"] == "RunsExceededMaxAttempts"
+    assert error["message"].endswith(f"Its process ended with exit code 1 {where}.")
     assert bare.trail(run, "status, cause, attempt")[-1] == ("error", "lost_lease", 2)
     assert bare.join(following)["log"] == kept + WHOLE
+    assert worker.running
 
 
 def test_a_run_that_cannot_be_settled_holds_up_no_other(bare):
@@ -112,6 +115,7 @@ def test_a_run_that_cannot_be_settled_holds_up_no_other(bare):
     stuck = bare.start_into_b(metadata={"refuses_to_end": "always"})
     awkward = bare.start_into_b(metadata={"refuses_to_end": "with its state"})
     plain = bare.start_into_b()
+    bare.sql("UPDATE runs_run SET worker = run_id")  # As if each had been alone.
     bare.crash(worker)
     bare.sql(
         "UPDATE runs_lease SET expires_at = now() - interval '1 hour' WHERE run_id = %s",

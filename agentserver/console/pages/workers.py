@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.html import format_html
 
+from agentserver import project
 from agentserver.console import display
 from agentserver.console.tables import TableAdmin
 from runs.models import WorkerProcess
@@ -25,13 +26,19 @@ def _silent_before() -> datetime:
 @admin.register(WorkerProcess)
 class WorkerAdmin(TableAdmin):
     title = "Workers"
-    lead = "A worker that is silent for as long as a lease loses its runs to the others."
-    columns = ("name", "status", "load", "seen_at")
-    labels = {"load": "Slots in use", "seen_at": "Last seen"}
+    lead = "Each process that executes runs. One that is silent for a lease loses them."
+    columns = ("name", "pid", "status", "graphs", "load", "seen_at")
+    labels = {"pid": "Process id", "load": "Slots in use", "seen_at": "Last seen"}
     order = "name"
 
     def show_status(self, worker: WorkerProcess) -> str:
-        return display.badge("live" if worker.seen_at >= _silent_before() else "silent")
+        if worker.seen_at < _silent_before():
+            return display.badge("silent")
+        return display.badge("blocked" if worker.vouched_until else "live")
+
+    def show_graphs(self, worker: WorkerProcess) -> str:
+        has_all = worker.graphs is None or set(worker.graphs) >= set(project.current().graphs)
+        return "All" if has_all else ", ".join(worker.graphs or ())
 
     def show_load(self, worker: WorkerProcess) -> str:
         url = display.admin_url("runs_run_changelist", status="running", worker=worker.name)

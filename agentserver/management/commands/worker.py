@@ -1,17 +1,13 @@
 """`agentserver worker`: a preset of `celery worker`."""
 
-import os
-import socket
 import sys
-import warnings
 from typing import Any
 
-from celery.exceptions import SecurityWarning
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
-from agentserver.celery import app
 from agentserver.management.base import ServingCommand
+from agentserver.serving import worker
 
 
 class Command(ServingCommand):
@@ -25,19 +21,17 @@ class Command(ServingCommand):
             default=settings.N_JOBS_PER_WORKER,
             help="how many runs to execute at once (default: N_JOBS_PER_WORKER, or 10)",
         )
+        parser.add_argument(
+            "--processes",
+            help="how many processes share those runs, or auto for one on each core "
+            "(default: AGENTSERVER_WORKER_PROCESSES, or 1)",
+        )
+        parser.add_argument(
+            "--graphs",
+            help="execute only these graphs, as a,b (default: AGENTSERVER_WORKER_GRAPHS, or all)",
+        )
 
     def handle(self, *args: Any, n_jobs_per_worker: int, **options: Any) -> None:
         if n_jobs_per_worker < 1:
             raise CommandError("A worker needs --n-jobs-per-worker (N_JOBS_PER_WORKER) above 0.")
-        # That warning is about pickled messages, which this worker does not accept.
-        warnings.filterwarnings("ignore", category=SecurityWarning)
-        worker = app.Worker(
-            hostname=f"worker-{os.getpid()}@{socket.gethostname()}",
-            concurrency=n_jobs_per_worker,
-            quiet=True,
-            without_gossip=True,
-            without_mingle=True,
-            without_heartbeat=True,
-        )
-        worker.start()
-        sys.exit(worker.exitcode)
+        sys.exit(worker.serve(n_jobs_per_worker, options["processes"], options["graphs"]))

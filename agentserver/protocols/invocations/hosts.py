@@ -55,7 +55,7 @@ def _check() -> None:
         raise ConfigError(f"{where}.host: name the graph that it serves in invocations.graph")
     if graph_id is not None and not graphs.exists(graph_id):
         raise ConfigError(f"{where}.graph: there is no graph {graph_id!r}")
-    if graph_id and (section().host or section().graph):
+    if graph_id and graphs.is_wanted(graph_id) and (section().host or section().graph):
         try:
             hooks_for(graph_id)
         except (TypeError, ValueError) as error:

@@ -154,7 +154,7 @@ def test_update_that_the_state_refuses_does_not_ruin_the_session(session, tmp_pa
 
 
 def test_each_hook_runs_in_its_process_and_has_its_effect(deployment, form):
-    api, worker = deployment.api.pid, deployment.worker.pid
+    api, (worker,) = deployment.api.pid, deployment.worker.executors()
     assert json.loads(form.send("why?").json()["response"]) == {
         "question": "why?",
         "tone": "warm",

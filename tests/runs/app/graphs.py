@@ -1,4 +1,5 @@
 import asyncio
+import ctypes
 import operator
 import os
 import sys
@@ -11,7 +12,7 @@ from langgraph.config import get_config
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send, interrupt
-from langgraph_sdk import Auth
+from langgraph_sdk import Auth, get_client
 
 auth = Auth()
 
@@ -73,6 +74,14 @@ def obey(state):
             raise asyncio.CancelledError
         case "kill the worker":
             os._exit(1)
+        case "crash once released":
+            mishaps.block(configured("thread_id"))
+            ctypes.string_at(0)
+        case "hold the GIL":
+            mishaps.hold_the_gil(configured("thread_id"))
+        case str(order) if order.startswith("hoard"):
+            mishaps.hoard(int(order.split()[1]))
+            mishaps.block(configured("thread_id"))
     return {"log": ["b"]}
 
 
@@ -83,6 +92,13 @@ async def obey_on_the_loop(state):
     while state.get("do") == "ignore cancels" and not mishaps.is_released(configured("thread_id")):
         with suppress(asyncio.CancelledError):
             await until_released()
+    if state.get("do") == "wait for a poisonous child":
+        given = {"log": [], "do": "kill the worker"}
+        result = await get_client().runs.wait(None, "steps", input=given, raise_error=False)
+        return {"log": [result["__error__"]["error"]]}
+    if state.get("do") == "name the process":
+        await until_released()
+        return {"log": [os.getpid()]}
     if state.get("do") == "name the loop":
         await until_released()
         return {"log": [id(asyncio.get_running_loop())]}
@@ -106,6 +122,7 @@ def nested(inner):
     return chain(("inner", inner), step("z"))
 
 
+nested_steps = nested(sync_steps)
 line = chain(step("a"), step("b"), step("c"))
 questions = chain(ask("p"), ask("q"), step("z"))
 two_in_one = chain(ask("both", "p", "q"), step("z"))

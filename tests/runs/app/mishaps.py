@@ -1,6 +1,7 @@
 """Makes things go wrong inside a worker, at the moment that a run's metadata names."""
 
 import asyncio
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -17,7 +18,7 @@ from threads.checkpoints.run_saver import RunSaver
 
 NOTES = Path(os.environ["TEST_NOTES"])
 
-_first_attempts = {}
+_first_attempts, _hoarded = {}, []
 _outcome, _store, _claim = executor._run_until_stopped, RunSaver._astore, claiming._start
 _note, _end = resumption._note, lifecycle._end
 
@@ -34,6 +35,16 @@ def is_released(thread_id):
 def block(thread_id):
     while not is_released(thread_id):
         time.sleep(0.05)
+
+
+def hold_the_gil(thread_id):
+    """One C call that lets no other thread run until the test releases it."""
+    waiting = f"until [ -e {NOTES}/{thread_id}.released ]; do sleep 0.05; done"
+    ctypes.PyDLL(None).system(waiting.encode())
+
+
+def hoard(megabytes):
+    _hoarded.append(b"x" * (megabytes * 2**20))
 
 
 def set_clock_ahead(seconds):
@@ -92,6 +103,9 @@ def _claim_with_mishap(*arguments):
 def _end_with_mishap(thread, run, outcome):
     if thread.metadata.get("slow_to_end"):
         time.sleep(1)
+    if run.metadata.get("ends_as_the_gil_is_held"):
+        note(run.thread_id, "ending")
+        hold_the_gil(run.thread_id)
     _end(thread, run, outcome)
 
 
