@@ -17,8 +17,10 @@ _LIMITS = {"group": {"max_running": 5}, "graph": {"max_running": 50}}
 
 _CLAIMS = """
 import statistics, time
+from agentserver import db
 from runs import claiming, lifecycle
 from runs.audit import Reason
+db.use_on_this_thread(shared=False)
 claimer, samples = claiming.Claimer("bench", ["echo"]), []
 for _ in range(80):
     started = time.perf_counter()
@@ -29,13 +31,25 @@ print(statistics.median(samples) * 1000)
 """
 
 
-def claim_ms(pending, groups, paused=False, limits=None):
-    """With `paused`, all runs but the newest hundred are in a paused group."""
+_PAGES = """
+    SELECT sum(shared_blks_hit + shared_blks_read) / 80 FROM pg_stat_statements
+    WHERE query LIKE '%runs_claimcounter%' OR query LIKE '%claim_number)%'
+"""
+
+
+def claim_cost(pending, groups, paused=False, limits=None):
+    """A claim's milliseconds and database pages.
+
+    With `paused`, all runs but the newest hundred are in a paused group.
+    """
     config = json.loads(APP.read_text()) | {"limits": limits, "dependencies": [str(APP.parent)]}
     config["graphs"] = {"echo": f"{APP.parent}/graphs.py:graph"}
     del config["auth"]
     (path := scratch_dir() / "langgraph.json").write_text(json.dumps(config))
     with Deployment(path, private_services=True) as deployment:
+        deployment.sql("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements")
+        deployment.postgres.restart()
+        deployment.sql("CREATE EXTENSION pg_stat_statements")
         deployment.start_api()
         http = deployment.http()
         http.post(f"/threads/{(model := new_thread(http))}/runs", json=ECHO)
@@ -51,7 +65,7 @@ def claim_ms(pending, groups, paused=False, limits=None):
         clone(deployment, "threads_thread", *rows, thread_id=thread, **lane)
         clone(deployment, "runs_run", *rows, thread_id=thread, run_id=run, fairness_group=group)
         printed = deployment.manage("shell", "--no-imports", "-c", _CLAIMS).stdout
-        return float(printed.split()[-1])
+        return float(printed.split()[-1]), float(deployment.sql(_PAGES)[0][0])
 
 
 def newcomer():
@@ -84,16 +98,20 @@ def main():
     parser.add_argument("--pending", type=int, default=100_000)
     pending = parser.parse_args().pending
     with session.running():
-        base = claim_ms(100, 1)
-        print(f"{'A claim of one run':<52}{'ms':>8}{'ratio':>8}")
+        base = claim_cost(100, 1)
+        print(f"{'A claim of one run':<52}{'ms':>8}{'ratio':>8}{'pages':>8}")
         for label, figure in (
             ("100 pending, 1 group", lambda: base),
-            (f"{pending:,} pending, 1 group", lambda: claim_ms(pending, 1)),
-            (f"{pending:,} pending, 10,000 groups", lambda: claim_ms(pending, 10_000)),
-            ("  with limits on", lambda: claim_ms(pending, 10_000, limits=_LIMITS)),
-            (f"{pending:,} pending, all but 100 paused", lambda: claim_ms(pending, 1, paused=True)),
+            (f"{pending:,} pending, 1 group", lambda: claim_cost(pending, 1)),
+            (f"{pending:,} pending, 10,000 groups", lambda: claim_cost(pending, 10_000)),
+            ("  with limits on", lambda: claim_cost(pending, 10_000, limits=_LIMITS)),
+            (
+                f"{pending:,} pending, all but 100 paused",
+                lambda: claim_cost(pending, 1, paused=True),
+            ),
         ):
-            print(f"  {label:<50}{(ms := figure()):>8.2f}{ms / base:>8.2f}", flush=True)
+            ms, pages = figure()
+            print(f"  {label:<50}{ms:>8.2f}{ms / base[0]:>8.2f}{pages:>8.0f}", flush=True)
         median, longest, passed = newcomer()
         print("\nTen runs, each behind another user's 500 runs of 2 s on 10 slots")
         print(f"  waited {median:.2f} s (median), at most {longest:.2f} s")
