@@ -79,3 +79,20 @@ def test_an_auditor_sees_and_cannot_act(sign_in, client):
     assert refusal.status == 403 and "console.cancel_run" in refusal.text()
     assert client.runs.get(thread_id, run_id)["status"] == "running"
     client.runs.cancel(thread_id, run_id)
+
+
+def test_pausing_a_graph_and_learning_why_a_run_waits(sign_in, client, thread_id):
+    page = sign_in("olivia")
+    go_to(page, "Queue")
+    support = page.get_by_role("row").filter(has=page.get_by_role("cell", name="support"))
+    support.get_by_role("button", name="Pause").click()
+    expect(page.get_by_text("Graph support is paused.")).to_be_visible()
+    run_id = client.runs.create(thread_id, "support", input=say("Hello"))["run_id"]
+    page.reload()
+    shoot(page, "queue")
+    support.get_by_role("link").click()
+    page.get_by_role("link", name=run_id[-8:]).click()
+    expect(page.get_by_text("Staff have paused the graph support.")).to_be_visible()
+    page.get_by_role("link", name="See the queue").click()
+    support.get_by_role("button", name="Resume").click()
+    assert client.runs.join(thread_id, run_id)["messages"]

@@ -57,7 +57,7 @@ def test_a_guard_given_only_as_a_variable_stops_start_up(use_project, monkeypatc
 @pytest.mark.parametrize(
     ("config", "variable", "named"),
     [
-        ({"priority": {"path": "./mine.py:x"}}, None, "priority"),
+        ({"telemetry": {"path": "./mine.py:x"}}, None, "telemetry"),
         ({"http": {"disable_everything": True}}, None, "http.disable_everything"),
         ({"auth": {"disable_studio_auth": False}}, None, "auth.disable_studio_auth: false"),
         *(({}, name, name) for name in ("REDIS_CLUSTER", "REDIS_MAX_CONNECTIONS", "DD_API_KEY")),
