@@ -1,6 +1,5 @@
 """Validation of a tool's definition."""
 
-from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from rest_framework import serializers
 
 from agentserver.api.serializers import Items, Object, Options, Text
@@ -17,6 +16,9 @@ class ToolContent(Options):
     scopes = Items(child=Text(max_length=200), max_length=50)
 
     def validate_schema(self, schema: Json) -> Json:
+        # Slow to import, and most processes never define a tool.
+        from jsonschema import Draft202012Validator, FormatChecker, SchemaError
+
         if schema.get("type") != "object":
             raise serializers.ValidationError('Must have "type": "object".')
         if len(dumps(schema)) > MOST_SCHEMA_BYTES:
