@@ -6,6 +6,8 @@ import importlib.util
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
@@ -43,6 +45,20 @@ def collect_garbage_less_often() -> None:
     gc.set_threshold(50_000)
 
 
+@contextmanager
+def _sparing_the_collector() -> Iterator[None]:
+    """What start-up loads is there to stay, so searching it for garbage only takes time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
+
+
+@_sparing_the_collector()
 def set_up(asked_for: str | None = None) -> None:
     """Choose the settings module and call `django.setup`.
 
