@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import watchfiles
@@ -21,22 +22,25 @@ class Watcher:
         self._project = project
         self._roots = {project.root, *project.dependency_dirs}
         self._stop = threading.Event()
+        self._began = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
+        self._began.wait()  # Or an edit just after the project is read could be missed.
 
     def close(self) -> None:
         self._stop.set()
         self._thread.join()
 
     def _watch(self) -> None:
-        while not self.changed and not self._stop.is_set():
-            try:
-                self._watch_until_directories_change()
-            except FileNotFoundError:
-                continue  # A directory went between being listed and being watched.
-            except OSError as error:
-                say(f"Edits will not reload the server: {error}")
-                return
+        try:
+            while not self.changed and not self._stop.is_set():
+                # A directory may go between being listed and being watched.
+                with suppress(FileNotFoundError):
+                    self._watch_until_directories_change()
+        except OSError as error:
+            say(f"Edits will not reload the server: {error}")
+        finally:
+            self._began.set()
 
     def _watch_until_directories_change(self) -> None:
         # Each directory by itself: a recursive watch would descend into all that is skipped.
@@ -48,7 +52,10 @@ class Watcher:
             recursive=False,
             stop_event=self._stop,
             ignore_permission_denied=True,
+            rust_timeout=1,
+            yield_on_timeout=True,
         ):
+            self._began.set()
             paths = [Path(path) for _, path in changes]
             added = [Path(path) for kind, path in changes if kind == watchfiles.Change.added]
             new = [each for path in added if is_source(path) for each in source_directories(path)]
