@@ -6,10 +6,6 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 
-from django.apps import apps
-from django.core.management import execute_from_command_line, load_command_class
-
-from agentserver import startup
 from agentserver.project.env import ConfigError
 
 # -P: a user's own `threads/` in the working directory must not be taken for ours.
@@ -18,7 +14,6 @@ PROGRAM = (*PYTHON, "-m", "agentserver")
 
 
 def main() -> None:
-    startup.collect_garbage_less_often()
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flag in ("--config", "--settings", "--pythonpath"):
         parser.add_argument(flag)
@@ -27,19 +22,40 @@ def main() -> None:
         os.environ["AGENTSERVER_CONFIG"] = os.path.abspath(options.config)
     try:
         if arguments[:1] == ["dev"]:
-            # It only supervises, so it is spared the time and memory of loading the apps.
-            load_command_class("agentserver", "dev").run_from_argv(
-                ["agentserver", *arguments, *_for_django(options)]
-            )
+            _dev(arguments[1:], options)
         else:
-            if options.pythonpath:
-                sys.path.insert(0, options.pythonpath)
-            with _services_for(arguments):
-                if not apps.ready:
-                    startup.set_up(options.settings)
-                execute_from_command_line(["agentserver", *arguments])
+            _manage(arguments, options)
     except ConfigError as error:
         sys.exit(f"agentserver: {error}")
+
+
+def _dev(arguments: list[str], options: argparse.Namespace) -> None:
+    """It only supervises, so it is spared the time and memory of loading Django."""
+    from agentserver.embedded import devcommand
+
+    parser = argparse.ArgumentParser("agentserver dev", add_help=False)
+    devcommand.add_arguments(parser)
+    flags, others = parser.parse_known_args(arguments, options)
+    if not others:
+        devcommand.serve(vars(flags))
+    else:  # Django knows the rest, such as --help.
+        command = import_module("agentserver.management.commands.dev").Command()
+        command.run_from_argv(["agentserver", "dev", *arguments, *_for_django(options)])
+
+
+def _manage(arguments: list[str], options: argparse.Namespace) -> None:
+    from django.apps import apps
+    from django.core.management import execute_from_command_line
+
+    from agentserver import startup
+
+    startup.collect_garbage_less_often()
+    if options.pythonpath:
+        sys.path.insert(0, options.pythonpath)
+    with _services_for(arguments):
+        if not apps.ready:  # It is, in a copy of `dev`'s fork server.
+            startup.set_up(options.settings)
+        execute_from_command_line(["agentserver", *arguments])
 
 
 def _services_for(arguments: list[str]) -> AbstractContextManager[None]:

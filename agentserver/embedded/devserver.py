@@ -1,4 +1,4 @@
-"""A whole deployment on one machine: services, migrations, three processes, and reloading."""
+"""A whole deployment on one machine: services, migrations, two processes, and reloading."""
 
 import socket
 import time
@@ -20,6 +20,8 @@ from agentserver.project.env import ConfigError
 
 TICK_SECONDS = 0.05
 GRACE_PERIOD = "BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS"
+PROCESSES = "AGENTSERVER_WORKER_PROCESSES"
+MOST_MEMORY = "AGENTSERVER_MAX_MEMORY_MB"
 DEFAULT_GRACE_SECONDS = 3
 SECONDS_TO_EXIT = 10
 
@@ -160,7 +162,7 @@ class DevServer:
             say(f"Migrating the database {database}, which {given.variable} names")
         else:
             say(f"Migrating the embedded database in {self._services.postgres.directory}")
-        command = self._spawn("preparedev")
+        command = self._spawn("migration", "preparedev")
         while command.running:
             self._tick()
         self._stop_commands()
@@ -171,9 +173,8 @@ class DevServer:
     def _start_processes(self) -> None:
         options = self._options
         jobs = [] if options.jobs is None else ["--n-jobs-per-worker", str(options.jobs)]
-        self._spawn("api", "--host", options.host, "--port", str(options.port))
-        self._spawn("worker", *jobs)
-        self._spawn("scheduler")
+        self._spawn("api", "devapi", "--host", options.host, "--port", str(options.port))
+        self._spawn("worker", "worker", *jobs)
         while not all(command.ready for command in self._commands):
             self._tick()
             for command in self._commands:
@@ -187,7 +188,7 @@ class DevServer:
         }
         arguments += tuple(f"{flag}={value}" for flag, value in for_django.items() if value)
         hold = self._services.data_dir.held_by_children
-        command = Command(name, partial(self._launcher.launch, [name, *arguments], hold))
+        command = Command(name, partial(self._launcher.launch, arguments, hold))
         command.start()
         self._commands.append(command)
         return command
@@ -202,9 +203,16 @@ class DevServer:
             **self._options.environ,
             **self._embedded(),
             GRACE_PERIOD: grace or str(DEFAULT_GRACE_SECONDS),
+            **self._worker_shape(),
             "AGENTSERVER_CONFIG": str(self._options.config),
             "AGENTSERVER_DEV_HOST": self._options.host,
         }
+
+    def _worker_shape(self) -> dict[str, str]:
+        """One process, since `dev` restarts the worker, unless a setting needs a supervisor."""
+        given = self._variables()
+        asked = any(given.get(name, "").strip() for name in (PROCESSES, MOST_MEMORY))
+        return {} if asked else {PROCESSES: "0"}
 
     def _variables(self) -> dict[str, str]:
         """The environment as the user gave it."""

@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from agentserver import cli, project
+from agentserver import cli, project, startup
 from agentserver.background import lifespan
 from agentserver.embedded import variables
 from agentserver.embedded.preloading import Preloaded
@@ -28,9 +28,9 @@ _LONGEST_REQUEST = 2**16
 class _Server:
     """Answers requests, each of which is a command's arguments or else an empty list.
 
-    With a command come two pipes. The first is for its output. The second gets a line with its
-    pid, and later a line with its exit status. The empty list asks whether what is loaded is
-    still current.
+    A command comes with a pipe for its output, and a socket. The socket is told its pid, and later
+    its exit status. The command begins when a byte comes back. The empty list asks whether what is
+    loaded is still current.
     """
 
     def __init__(self, requests: socket.socket, preloaded: Preloaded) -> None:
@@ -58,6 +58,7 @@ class _Server:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # Until its pipe is noted.
         if pid := os.fork():
             self._reports[pid] = report
+            _tell(report, pid)
         else:
             self._detach(output, report)
         os.close(output)
@@ -69,7 +70,8 @@ class _Server:
         os.setsid()
         os.dup2(output, 1)
         os.dup2(output, 2)
-        os.write(report, b"%d\n" % os.getpid())  # Fails, and so ends the copy, if `dev` is gone.
+        if os.read(report, 1) != b"\n":  # `dev` went before it could put a guard on this process.
+            os._exit(1)
         self._requests.close()
         for pipe in (report, *self._reports.values()):
             os.close(pipe)
@@ -77,16 +79,21 @@ class _Server:
     def _report_exits(self, *_: object) -> None:
         for pid in list(self._reports):
             # Another signal may have come meanwhile, and dealt with the same copy.
-            with suppress(ChildProcessError, BrokenPipeError):
+            with suppress(ChildProcessError):
                 ended, status = os.waitpid(pid, os.WNOHANG)
                 if ended:
-                    with open(self._reports.pop(pid), "w") as report:
-                        print(os.waitstatus_to_exitcode(status), file=report)
+                    _tell(report := self._reports.pop(pid), os.waitstatus_to_exitcode(status))
+                    os.close(report)
+
+
+def _tell(report: int, number: int) -> None:
+    with suppress(ConnectionError):
+        os.write(report, b"%d" % number)
 
 
 def main() -> None:
     """Take the requests' socket, and then the settings module if --settings names one."""
-    gc.disable()
+    startup.collect_garbage_less_often()
     _name_this_process("forkserver")
     requests = socket.socket(fileno=int(sys.argv[1]))
     requests.set_inheritable(False)
@@ -96,7 +103,6 @@ def main() -> None:
         arguments = _Server(requests, preloaded).serve()
     except ConfigError as error:
         sys.exit(f"agentserver: {error}")
-    gc.enable()
     _run(arguments, preloaded)
 
 

@@ -64,12 +64,17 @@ class ForkingLauncher(Launcher):
         if not self._server.running:
             self.close()
             self._server.start()
-        (output, its_output), (report, its_report) = _pipe(), _pipe(buffering=0)
+        reading, writing = os.pipe()
+        output, its_output = os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
+        report, its_report = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with its_output, its_report, suppress(ConnectionError):
             pipes = [its_output.fileno(), its_report.fileno()]
             socket.send_fds(self._requests, [json.dumps(arguments).encode()], pipes)
-        if pid := report.readline():
-            return Guarded(_Copy(int(pid), output, report), hold=hold)
+        if pid := _read_number(report):
+            copy = Guarded(_Copy(pid, output, report), hold=hold)
+            with suppress(ConnectionError):
+                report.send(b"\n")
+            return copy
         output.close()
         report.close()
         self._server.child.wait()
@@ -99,7 +104,7 @@ class ForkingLauncher(Launcher):
 class _Copy:
     """A child of the fork server, with what `Guarded` uses of `subprocess.Popen`."""
 
-    def __init__(self, pid: int, output: IO[bytes], report: IO[bytes]) -> None:
+    def __init__(self, pid: int, output: IO[bytes], report: socket.socket) -> None:
         self.pid = pid
         self.stdout: IO[bytes] | None = output
         self._report = report
@@ -114,8 +119,9 @@ class _Copy:
         if self._status is None:
             if not select.select([self._report], [], [], timeout)[0]:
                 raise subprocess.TimeoutExpired(str(self.pid), timeout or 0)
-            # With no line, the fork server has died. `Guarded` then kills the copy.
-            self._status = int(self._report.readline() or -signal.SIGKILL)
+            # With no status, the fork server has died. `Guarded` then kills the copy.
+            status = _read_number(self._report)
+            self._status = -signal.SIGKILL if status is None else status
             self._report.close()
         return self._status
 
@@ -125,9 +131,11 @@ class _Copy:
                 os.kill(self.pid, sig)
 
 
-def _pipe(buffering: int = -1) -> tuple[IO[bytes], IO[bytes]]:
-    reading, writing = os.pipe()
-    return open(reading, "rb", buffering), open(writing, "wb")
+def _read_number(report: socket.socket) -> int | None:
+    try:
+        return int(report.recv(32))
+    except (ConnectionError, ValueError):
+        return None
 
 
 def _with_server_on_path(environ: Mapping[str, str]) -> dict[str, str]:

@@ -25,7 +25,6 @@ OF_THE_SERVER = (
     "django.core.management.commands.migrate",
     "django.db.backends.postgresql.base",
     "django.test",
-    "jsonschema",
     "kombu.transport.redis",
     "twisted.internet.asyncioreactor",
     "twisted.internet.endpoints",

@@ -25,8 +25,10 @@ SETTINGS = {
     "io_method": "sync",
     "io_max_concurrency": "1",
     "jit": "off",
+    "max_locks_per_transaction": "16",
     "max_logical_replication_workers": "0",
     "max_pred_locks_per_transaction": "10",
+    "wal_buffers": "1MB",
 }
 NOT_DURABLE = {"fsync": "off", "synchronous_commit": "off", "full_page_writes": "off"}
 INITDB_OPTIONS = [

@@ -35,11 +35,12 @@ class Preloaded:
         self._wants_server = not (has_own_settings or os.environ.get(startup.VARIABLE))
 
     def load_libraries(self) -> None:
-        names = [*libraries.OF_THE_SERVER, *libraries.used_by(project.current())]
+        # Only a project's settings would come before the server's own libraries.
+        before_settings = set() if self._wants_server else self.variables_read
+        with variables.noting_reads(before_settings):
+            _try_to_import(libraries.OF_THE_SERVER)
         with variables.noting_reads(self.variables_read):
-            for name in names:
-                with suppress(Exception):  # Whoever needs it will meet the error, and report it.
-                    import_module(name)
+            _try_to_import(libraries.used_by(project.current()))
         self._files.update(_loaded_files())
 
     def load_server(self) -> None:
@@ -58,6 +59,12 @@ class Preloaded:
             return all(os.stat(place).st_ctime < self._since for place in places)
         except OSError:
             return False
+
+
+def _try_to_import(names: Iterable[str]) -> None:
+    for name in names:
+        with suppress(Exception):  # Whoever needs it will meet the error, and report it.
+            import_module(name)
 
 
 def _migrations() -> Iterable[str]:

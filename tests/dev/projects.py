@@ -18,6 +18,7 @@ def greet(state):
 
 graph = StateGraph(dict).add_node(greet).add_edge(START, "greet").compile()
 """
+GREET_WITH_THE_LIMIT = "from agentserver.compat import DEFAULT_RECURSION_LIMIT as GREETING"
 
 
 def example_project():

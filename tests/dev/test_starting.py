@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from tests.dev.projects import greeter_project, greeting
+from tests.dev.projects import GREET_WITH_THE_LIMIT, greeter_project, greeting
 from tests.harness import Deployment, eventually, scratch_dir
 from tests.harness.dev import Dev, descendants, is_alive
 
@@ -37,10 +37,23 @@ def test_the_printed_links_and_the_apps_own_url_have_the_mount_prefix(given):
     (project / "words/greeting.py").write_text(
         "import os\nprint('I am at', GREETING := os.environ['LANGGRAPH_API_URL'], flush=True)"
     )
-    with Dev(project, "--no-reload", env=env) as dev:
+    with Dev(project, "--no-reload", "--no-fork", env=env) as dev:
         dev.wait_for_log(f"{dev.url}/v1/admin/")
         dev.wait_for_log(f"I am at {dev.url}/v1")
         assert httpx.get(f"{dev.url}/v1/docs").status_code == 200
+        assert dev.child("forkserver") is None
+
+
+def test_a_variable_that_settings_set_is_seen_by_a_library_that_reads_it_on_import(given):
+    project = greeter_project()
+    (project / "mine.py").write_text(
+        "import os\nfrom agentserver.settings import *\n"
+        "os.environ['LANGGRAPH_DEFAULT_RECURSION_LIMIT'] = '77'"
+    )
+    (project / "words/greeting.py").write_text(GREET_WITH_THE_LIMIT)
+    env = {"DATABASE_URI": given.database_uri, "REDIS_URI": given.redis_uri}
+    with Dev(project, "--settings", "mine", env=env) as dev:
+        assert greeting(dev.wait_until_ready()) == "77 world"
 
 
 def test_a_broken_graph_ends_the_first_start(given):
