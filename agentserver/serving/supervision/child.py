@@ -30,7 +30,8 @@ from runs.execution.worker import Supervision, Worker
 
 def main(channel: socket.socket) -> NoReturn:
     """Do as the supervisor says, and end as a Python program does."""
-    faulthandler.enable()  # So that the log shows the line at which a C extension crashed.
+    with suppress(Exception):  # A project's settings may have replaced stderr.
+        faulthandler.enable()  # So that the log shows the line at which a C extension crashed.
     if numpy := sys.modules.get("numpy.random"):
         numpy.seed()  # Python reseeds its own generator at a fork, and NumPy does not.
     _Child(channel, messages.receive(channel)).live()
@@ -56,6 +57,7 @@ class _Child:
 
     def live(self) -> None:
         self._take_signals()
+        os.register_at_fork(after_in_child=self._disown)
         threading.Thread(target=self._obey, name="orders", daemon=True).start()
         whereabouts.listeners.append(lambda *where: self._send(messages.Whereabouts(*where)))
         try:
@@ -83,16 +85,20 @@ class _Child:
 
     def _take_signals(self) -> None:
         """Use handlers, since the programs that a graph starts would inherit an ignored signal."""
-
-        def restore() -> None:
-            for number in SUPERVISORS_SIGNALS:
-                signal.signal(number, signal.SIG_DFL)
-
         for number in SUPERVISORS_SIGNALS:
-            signal.signal(number, lambda *_: None)
-        grace = settings.BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS
-        signal.signal(signal.SIGTERM, lambda *_: self._leave.put(grace))
-        os.register_at_fork(after_in_child=restore)
+            signal.signal(number, self._on_signal)
+
+    def _on_signal(self, number: int, _: Any) -> None:
+        if number == signal.SIGTERM:
+            self._leave.put(settings.BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS)
+
+    def _disown(self) -> None:
+        """Make a process that a graph forks, as `multiprocessing` does, an ordinary one."""
+        whereabouts.listeners.clear()
+        self._channel.close()
+        for number in SUPERVISORS_SIGNALS:
+            if signal.getsignal(number) == self._on_signal:
+                signal.signal(number, signal.SIG_DFL)
 
     def _obey(self) -> NoReturn:
         with suppress(EOFError):

@@ -30,7 +30,8 @@ def enforce(process: Handle, *, has_company: bool) -> None:
         process.ask_to_leave(settings.BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS)
     long_ago = now - settings.LEASE_SECONDS
     unheard = next((run for run, since in process.told_to_stop.items() if since < long_ago), None)
-    extra = _SECONDS_TO_HAND_BACK if report.active else _SECONDS_TO_CLEAN_UP
+    has_runs = report.active or is_stalled(process, _SECONDS_TO_HAND_BACK)  # Reports may be old.
+    extra = _SECONDS_TO_HAND_BACK if has_runs else _SECONDS_TO_CLEAN_UP
     if defiant := report.defiant or unheard:
         _end(process, "defiant", f"did not stop run {defiant} when told to", Blame.NOBODY)
     elif process.cut_at + extra < long_ago:

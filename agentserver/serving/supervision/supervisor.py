@@ -240,9 +240,9 @@ class Supervisor:
         self._steer()
 
     async def _count_waits(self) -> None:
-        """Learn which runs wait for another, since they must not keep a suspect from its turn."""
+        """Learn which runs wait for another, when their own process cannot lend it their slot."""
         processes = list(self._processes.values())
-        matters = self._suspects_wait or any(each.run for each in processes)
+        matters = self._suspects_wait or any(not each.takes_runs for each in processes)
         asked = [each.name for each in processes if matters and each.report.may_be_waiting]
         waiting = await db.run(vouching.count_waiting, asked) if asked else {}
         for process in processes:
