@@ -1,4 +1,4 @@
-"""The time to live that the config gives threads."""
+"""How long the config lets threads and their history live."""
 
 from functools import cache
 from typing import Annotated, Literal
@@ -15,6 +15,21 @@ class TtlConfig(project.Section):
     default_ttl: float | None = Field(None, gt=0, le=LONGEST_TTL_MINUTES)
     sweep_interval_minutes: Annotated[float | None, project.EmptyIsUnset] = Field(None, gt=0)
     sweep_limit: int = Field(1000, ge=1)
+
+
+class HistoryConfig(project.Section):
+    max_checkpoints: int | None = Field(None, ge=1)
+    max_age_minutes: float | None = Field(None, gt=0, le=LONGEST_TTL_MINUTES)
+    sweep_interval_minutes: float = Field(5, gt=0, le=LONGEST_TTL_MINUTES)
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.max_checkpoints or self.max_age_minutes)
+
+
+@cache
+def history() -> HistoryConfig:
+    return project.current().section("checkpointer.history", HistoryConfig)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Threads, and the pages of their long lists."""
+"""Threads, and the pages of their values."""
 
 import uuid
 from datetime import datetime
@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from agentserver.db.fields import JsonField, JsonTextField
+from agentserver.db.fields import DigestField, JsonField, JsonTextField, MarkedJsonTextField
 from agentserver.encoding import Json
 from agentserver.events.entries import EventId
 
@@ -46,7 +46,7 @@ class Thread(models.Model):
     error = JsonField(null=True)
 
     # A copy of the state as the last run or edit left it. See threads.values.
-    values = JsonTextField(null=True)
+    values = MarkedJsonTextField(null=True)
     paged_lists = JsonField(default=dict)
     interrupts = JsonTextField(default=dict)
     # Set while there are interrupts. Unlike them it is never encrypted, so it can be indexed.
@@ -80,6 +80,8 @@ class Thread(models.Model):
     ttl_minutes = models.FloatField(null=True)
     ttl_strategy = models.TextField(choices=TtlStrategy, null=True)
     expires_at = models.DateTimeField(null=True)
+    # When its history may next be over the limits. See threads.retention.
+    history_due_at = models.DateTimeField(null=True)
     # A finished stateless run's thread: hidden, and kept until `expires_at` for its waiters.
     discarded = models.BooleanField(default=False)
 
@@ -126,6 +128,11 @@ class Thread(models.Model):
             models.Index(
                 fields=["expires_at"], name="thread_expiry", condition=Q(expires_at__isnull=False)
             ),
+            models.Index(
+                fields=["history_due_at"],
+                name="thread_history_due",
+                condition=Q(history_due_at__isnull=False),
+            ),
         ]
 
     def __str__(self) -> str:
@@ -158,12 +165,13 @@ class Thread(models.Model):
 
 
 class ValuePage(models.Model):
-    """A full page of a long list in a thread's values, which later turns need not write again."""
+    """A part of a thread's values that later turns need not write again. See threads.pages."""
 
     thread = models.ForeignKey(Thread, models.DO_NOTHING, related_name="+", db_index=False)
     key = models.TextField()
     number = models.IntegerField()
     items = JsonTextField()
+    digest = DigestField(null=True)
 
     class Meta:
         constraints = [

@@ -9,8 +9,9 @@ from langgraph.types import PregelTask, StateSnapshot
 
 from agentserver.db import prepared
 from agentserver.encoding import Json
-from threads import questions, values
+from threads import questions, retention, values
 from threads.models import Thread, ThreadStatus
+from threads.pages import Encoded
 from threads.questions import Asking
 
 STATE_FIELDS = (
@@ -23,7 +24,7 @@ _ADDRESS_KEYS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map"
 @dataclass(frozen=True)
 class Summary:
     values: Any
-    encoded: values.Encoded
+    encoded: Encoded
     checkpoint_id: str | None
     interrupts: Json
     has_next: bool
@@ -35,7 +36,7 @@ class Summary:
         waiting = [task for task in snapshot.tasks if task.interrupts and not task.result]
         interrupts = {task.id: task.interrupts for task in waiting}
         checkpoint_id = snapshot.config["configurable"].get("checkpoint_id")
-        encoded = values.Encoded.of(snapshot.values)
+        encoded = Encoded(snapshot.values)
         # `next` alone leaves out a task whose result is stored but in no checkpoint yet.
         has_next = bool(snapshot.tasks or snapshot.next)
         is_edit = (snapshot.metadata or {}).get("source") == "update"
@@ -45,11 +46,11 @@ class Summary:
     def of_row(cls, thread: Thread) -> "Summary":
         """What the row of a thread that was loaded with its values says."""
         held, has_next = values.whole(thread), thread.resting_status == ThreadStatus.INTERRUPTED
-        return cls(held, values.Encoded.of(held), thread.checkpoint_id, thread.interrupts, has_next)
+        return cls(held, Encoded(held), thread.checkpoint_id, thread.interrupts, has_next)
 
     @classmethod
     def at_end(cls, final: Any, checkpoint_id: str) -> "Summary":
-        return cls(final, values.Encoded.of(final), checkpoint_id, {}, has_next=False)
+        return cls(final, Encoded(final), checkpoint_id, {}, has_next=False)
 
 
 def record(
@@ -58,6 +59,7 @@ def record(
     """Set a new state on the locked thread. `config` is that of whatever wrote the state."""
     if summary.checkpoint_id:
         values.store(thread, summary.encoded)
+        retention.note_new_state(thread)
     waiting = summary.has_next or summary.interrupts
     # An edit hides the questions from the graph, so a run that got nowhere leaves them as they are.
     still_edited = summary.is_edit and summary.checkpoint_id == thread.checkpoint_id

@@ -3,7 +3,7 @@
 import logging
 
 from agentserver.background import periodic
-from threads import config, ttl
+from threads import config, retention, ttl
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +17,13 @@ MOST_DISCARDED_IN_A_TURN = 10_000
 def sweep() -> None:
     if swept := ttl.sweep(config.ttl().sweep_limit):
         logger.info("Swept %d expired threads", swept)
+
+
+@periodic.task(
+    every=lambda: min(60 * config.history().sweep_interval_minutes, DEFAULT_SWEEP_SECONDS)
+)
+def trim_histories() -> None:
+    retention.sweep(config.ttl().sweep_limit)
 
 
 @periodic.task(every=3)

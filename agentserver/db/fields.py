@@ -36,6 +36,29 @@ class JsonTextField(JsonField):
         return orjson.loads(unseal_json(value)) if isinstance(value, str) else value
 
 
+class MarkedJsonTextField(JsonTextField):
+    """JSON that may follow a mark, which keeps an older release from reading or searching it."""
+
+    MARK = "+"
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return orjson.loads(unseal_json(value).removeprefix(self.MARK))
+
+    def deconstruct(self) -> Any:
+        name, _, args, kwargs = super().deconstruct()
+        return name, "agentserver.db.fields.JsonTextField", args, kwargs
+
+
+class DigestField(models.TextField):
+    """Marks a hash of its row's content. It is of the old key, so `reencrypt` clears it."""
+
+    def deconstruct(self) -> Any:
+        name, _, args, kwargs = super().deconstruct()
+        return name, "django.db.models.TextField", args, kwargs
+
+
 class SealedBytesField(models.BinaryField):
     """Marks a column whose owner passes it through `seal` and `unseal`, for `reencrypt`."""
 

@@ -1,12 +1,14 @@
 """Small graphs for tests that drive a saver in process."""
 
 import operator
+from random import Random
 from typing import Annotated, TypedDict
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Send, interrupt
 
@@ -26,6 +28,12 @@ def run_saver(run_id=None):
     return for_run(Fence(run_id or uuid4(), "SELECT 1", {}))
 
 
+def put(saver, config, **values):
+    versions = {channel: saver.get_next_version(None, None) for channel in values}
+    checkpoint = {**empty_checkpoint(), "channel_values": values, "channel_versions": versions}
+    return saver.put(config, checkpoint, {}, versions)
+
+
 def chain(state, *nodes):
     return StateGraph(state).add_sequence(nodes).add_edge(START, nodes[0].__name__)
 
@@ -41,6 +49,14 @@ def extended(value, writes):
     return [*value, *(element for write in writes for element in write)]
 
 
+def merged(files, update):
+    return {name: file for name, file in (files | update).items() if file is not None}
+
+
+def prose(seed, length):
+    return Random(seed).randbytes(length // 2).hex()
+
+
 class Everything(TypedDict, total=False):
     action: str
     turn: int
@@ -51,6 +67,7 @@ class Everything(TypedDict, total=False):
     numbers: Annotated[list, operator.add]
     records: list
     document: dict
+    files: Annotated[dict, merged]
 
 
 def act(state: Everything):
@@ -71,14 +88,22 @@ def act(state: Everything):
     else:
         update["records"] = [*records, {"same": "x" * 100}, {"turn": turn}]
     if action == "document":
-        update["document"] = {"text": "y" * (turn * 10), "nothing": None}
+        update["document"] = {
+            "text": prose(0, turn * 2000),
+            "nothing": None,
+            "inside": {"log": [{"line": prose(n, 400)} for n in range(turn * 2)]},
+            "counts": {f"n{n}": n for n in range(turn * 10)},
+        }
+    update["files"] = {f"{turn}.{n}": {"text": prose(turn, 150)} for n in range(3)}
+    if action in ("edit", "remove"):
+        update["files"][f"{turn // 2}.0"] = {"text": "edited"} if action == "edit" else None
     return update
 
 
 def route(state: Everything):
     if state["action"] == "fan":
-        return [Send("leaf", {"turn": state["turn"] * 10 + n}) for n in range(3)]
-    return {"ask": "ask", "nest": "child"}.get(state["action"], "finish")
+        return [Send("leaf", {**state, "turn": state["turn"] * 10 + n}) for n in range(3)]
+    return {"ask": "ask", "nest": "child", "recall": "keeper"}.get(state["action"], "finish")
 
 
 def leaf(state):
@@ -96,6 +121,16 @@ def finish(state: Everything):
 class Inner(TypedDict, total=False):
     turn: int
     messages: Annotated[list, add_messages]
+    files: Annotated[dict, merged]
+
+
+class Memory(Inner):
+    notes: Annotated[list, operator.add]
+
+
+def recall(state: Memory):
+    count = len(state["notes"])
+    return {"notes": [{"note": prose(count, 200)}], "files": {"recalled": count}}
 
 
 def think(state: Inner):
@@ -112,6 +147,7 @@ EVERYTHING = (
     .add_node(ask)
     .add_node(finish)
     .add_node("child", chain(Inner, think, confirm).compile())
+    .add_node("keeper", chain(Memory, recall).compile(checkpointer=True))
     .add_conditional_edges("act", route)
     .add_edge("child", "finish")
 )
@@ -125,7 +161,7 @@ class Deltas(TypedDict):
 
 DELTAS = chain(Deltas, leaf, ask)
 
-TABLES = ("checkpoints_checkpoint", "checkpoints_item", "checkpoints_write")
+TABLES = ("checkpoints_checkpoint", "checkpoints_shareditem", "checkpoints_write")
 
 
 def rows_of(sql, config):

@@ -4,12 +4,12 @@ from django.contrib.auth.models import User
 from django.test import RequestFactory
 
 from tests.checkpoints.graphs import new_thread, say, thread_of
-from threads.checkpoints.models import Checkpoint, Item, Write
+from threads.checkpoints.models import Checkpoint, SharedItem, Write
 
 admin.autodiscover()  # The server leaves this to its URL table, which nothing here loads.
 
 
-@pytest.mark.parametrize("model", [Checkpoint, Item, Write])
+@pytest.mark.parametrize("model", [Checkpoint, SharedItem, Write])
 def test_a_threads_rows_can_be_found_and_read_but_not_changed(model):
     config, pages = new_thread(), admin.site.get_model_admin(model)
     say(config, "x" * 200)

@@ -9,11 +9,12 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
+from tests.checkpoints.first_format import FirstFormatSaver
 from tests.checkpoints.graphs import EVERYTHING, new_thread, run_saver, thread_of
-from threads.checkpoints import api
+from threads.checkpoints import api, recent
 from threads.checkpoints.saver import Saver
 
-ACTIONS = ["add", "edit", "remove", "shuffle", "document", "fan", "ask", "nest"]
+ACTIONS = ["add", "edit", "remove", "shuffle", "document", "fan", "ask", "nest", "recall"]
 
 
 def view(state):
@@ -60,15 +61,25 @@ class Side:
             asyncio.run(graph.ainvoke(given, config, durability=durability))
 
 
-def sides():
-    memory = InMemorySaver()
-    return Side(Saver(), run_saver), Side(memory, lambda: memory)
+def sides(use_keys, seed):
+    """With odd seeds our side is encrypted. With the last two, it begins in the first format."""
+    use_keys("k" * 32 * (seed % 2))
+    memory, ours = InMemorySaver(), Side(Saver(), run_saver)
+    if seed >= 3:
+        ours.graph, ours.writer = EVERYTHING.compile(FirstFormatSaver()), FirstFormatSaver
+    return ours, Side(memory, lambda: memory)
+
+
+def turns(ours):
+    yield from range(8)
+    ours.graph, ours.writer = EVERYTHING.compile(Saver()), run_saver
+    yield from range(8, 20)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_histories_agree(seed):
-    ours, theirs = sides()
-    for turn in range(20):
+def test_histories_agree(use_keys, seed):
+    ours, theirs = sides(use_keys, seed)
+    for turn in turns(ours):
         for side in (ours, theirs):
             side.step(Random(f"{seed} {turn}"), turn)
         assert ours.head() == theirs.head(), turn
@@ -76,13 +87,14 @@ def test_histories_agree(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_copying_pruning_and_rolling_back_leave_the_state_whole(seed):
-    ours, theirs = sides()
+def test_copying_pruning_and_rolling_back_leave_the_state_whole(use_keys, seed):
+    ours, theirs = sides(use_keys, seed)
     upkeep = Random(seed)
-    for turn in range(20):
+    for turn in turns(ours):
         for side in (ours, theirs):
             side.step(Random(f"{seed} {turn}"), turn, may_fork=False)
-        upkeep.choice([copy, prune, run_and_roll_back])(ours)
+        upkeep.choice([copy, prune, trim, run_and_roll_back])(ours)
+        recent._items.clear()  # Or it would stand in for an item that was wrongly deleted.
         assert ours.head()[0][:2] == theirs.head()[0][:2], turn
 
 
@@ -95,6 +107,13 @@ def copy(side):
 def prune(side):
     api.keep_latest(thread_of(side.config))
     assert len(side.history()) == 1
+
+
+def trim(side):
+    before = list(map(view, side.history()[:6]))
+    api.keep_from(thread_of(side.config), lambda ids: ids[-6:][0])
+    recent._items.clear()
+    assert list(map(view, side.history())) == before
 
 
 def run_and_roll_back(side):

@@ -23,9 +23,10 @@ PRIVATE = "the private words"
 
 
 def rows_in_clear(sql, config):
-    query = "SELECT count(*) FROM {} row WHERE thread_id = %s AND strpos(row::text, %s) > 0"
-    given = [thread_of(config), PRIVATE.encode().hex()]
-    return sum(sql.execute(query.format(table), given).fetchone()[0] for table in TABLES)
+    """The rows with any bytes that are not sealed. Looking for text would miss compressed ones."""
+    query = "SELECT * FROM {} WHERE thread_id = %s"
+    rows = [row for name in TABLES for row in sql.execute(query.format(name), [thread_of(config)])]
+    return sum(any(type(each) is bytes and each[0] != 0xC1 for each in row) for row in rows)
 
 
 def test_no_state_is_in_clear_even_after_pruning(sql, use_keys):
@@ -40,20 +41,19 @@ def test_no_state_is_in_clear_even_after_pruning(sql, use_keys):
 
 
 def test_elements_are_still_stored_once(use_keys):
-    def stored(key):
-        use_keys(key)
-        config = new_thread()
-        for _ in range(8):
-            say(config, "x" * 500)
-        return api.storage(thread_of(config))["channel_values"]["bytes"]
-
-    assert stored(NEW) < 1.1 * stored("")
+    use_keys(NEW)
+    config = new_thread()
+    for _ in range(8):
+        say(config, "x" * 5000)
+    # Sixteen messages, and the input that each turn began with.
+    assert api.storage(thread_of(config))["channel_values"]["bytes"] < 18 * 5500
 
 
 def test_a_key_can_be_added_rotated_and_retired(sql, use_keys):
     sql.execute(f"TRUNCATE {', '.join(TABLES)}")
     config = new_thread()
     say(config, PRIVATE)
+    say(new_thread(), "large enough to have a hash" * 200)
     use_keys(OLD)
     say(config, "second")
     use_keys(NEW)
@@ -64,6 +64,7 @@ def test_a_key_can_be_added_rotated_and_retired(sql, use_keys):
     assert rows_in_clear(sql, config) > 0
     call_command("reencrypt", stdout=io.StringIO())
     use_keys(NEW)
+    assert not sql.execute("SELECT digest FROM checkpoints_shareditem WHERE digest > ''").fetchall()
     assert rows_in_clear(sql, config) == 0
     assert heard(config)[::2] == [PRIVATE, "second", "third"]
     use_keys(legacy=NEW)  # With no key to encrypt with, it decrypts for good.

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,6 @@ from uuid import uuid4
 
 import pytest
 from django.db import OperationalError, transaction
-from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import MessagesState
 from langgraph.types import Command, interrupt
@@ -22,6 +22,7 @@ from tests.checkpoints.graphs import (
     chain,
     heard,
     new_thread,
+    put,
     rows_of,
     run_saver,
     say,
@@ -43,12 +44,6 @@ class Point:
     x: int
 
 
-def put(saver, config, **values):
-    versions = {channel: saver.get_next_version(None, None) for channel in values}
-    checkpoint = {**empty_checkpoint(), "channel_values": values, "channel_versions": versions}
-    return saver.put(config, checkpoint, {}, versions)
-
-
 def values_at(config):
     return Saver().get(config)["channel_values"]
 
@@ -66,9 +61,9 @@ def fence(sql):
 def statements(monkeypatch):
     sent, execute = [], db.execute
 
-    def recording(statement, parameters):
+    def recording(statement, parameters, **options):
         sent.append(parameters)
-        return execute(statement, parameters)
+        return execute(statement, parameters, **options)
 
     monkeypatch.setattr(db, "execute", recording)
     return sent
@@ -122,16 +117,16 @@ def test_a_turn_reads_once_and_sends_no_earlier_message_again(statements):
     reads = [each for each in statements if "items" not in each]
     assert len(reads) == 1
     assert len(statements) <= 6
-    # The input, the question and the answer.
-    assert sum(each.get("items", "").count('"number"') for each in statements) == 3
+    sent = [item for each in statements for item in json.loads(each.get("items", "[]"))]
+    assert len([item for item in sent if "refs" not in item]) == 2  # The question and the answer.
 
 
 def test_a_statement_whose_answer_was_lost_is_repeated_without_a_trace(sql, monkeypatch):
     calm, troubled, execute, calls = new_thread(), new_thread(), db.execute, []
     say(calm, "x" * 200)
 
-    def losing_every_other_answer(*arguments):
-        calls.append(execute(*arguments))
+    def losing_every_other_answer(*arguments, **options):
+        calls.append(execute(*arguments, **options))
         if len(calls) % 2:
             raise OperationalError("the connection was lost")
         return calls[-1]

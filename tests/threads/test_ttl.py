@@ -96,8 +96,10 @@ def test_a_deleted_thread_leaves_no_row_of_its_content(deployment, client, http,
     eventually(lambda: deployment.sql(delivered, [thread_id]))
     assert tables_holding(deployment, secret) >= {
         *("threads_thread", "threads_valuepage", "runs_run", "webhooks_delivery"),
-        *("checkpoints_checkpoint", "checkpoints_item", "checkpoints_write"),
+        "checkpoints_checkpoint",
     }
+    # These may be compressed, so they are known by the thread's id.
+    assert tables_holding(deployment, thread_id) >= {"checkpoints_shareditem", "checkpoints_write"}
 
     if way == "delete":
         client.threads.delete(thread_id)

@@ -6,7 +6,7 @@ from django.http import HttpRequest
 
 from agentserver.console.readonly import ReadOnlyAdmin
 from agentserver.encoding import storable
-from threads.checkpoints.models import Checkpoint, Item, PendingDeletion, Write
+from threads.checkpoints.models import Checkpoint, Item, PendingDeletion, SharedItem, Write
 
 
 class ByThreadAdmin(ReadOnlyAdmin):
@@ -28,6 +28,11 @@ class ByThreadAdmin(ReadOnlyAdmin):
 @admin.register(Checkpoint)
 class CheckpointAdmin(ByThreadAdmin):
     list_display = ("checkpoint_id", "thread_id", "namespace", "run_id")
+
+
+@admin.register(SharedItem)
+class SharedItemAdmin(ByThreadAdmin):
+    list_display = ("number", "thread_id")
 
 
 @admin.register(Item)

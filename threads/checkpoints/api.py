@@ -4,14 +4,14 @@ Call the functions that change a thread in the transaction that holds its row lo
 """
 
 from asyncio import CancelledError
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 from uuid import UUID
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from agentserver.runtime import backends
-from threads.checkpoints import config, deletion, maintenance, portable
+from threads.checkpoints import config, deletion, maintenance, measuring, portable, pruning
 from threads.checkpoints.draft import DraftSaver
 from threads.checkpoints.external import ExternalSaver
 from threads.checkpoints.fence import Fence, LeaseLost, Listener
@@ -27,6 +27,7 @@ __all__ = [
     "draft",
     "flush",
     "for_run",
+    "keep_from",
     "keep_latest",
     "require",
     "roll_back",
@@ -108,14 +109,22 @@ def keep_latest(thread_id: UUID | str) -> None:
     if external := _external():
         external.wait_for(external.aprune([str(thread_id)]))
     else:
-        maintenance.keep_latest(str(thread_id))
+        pruning.keep_latest(str(thread_id))
+
+
+def keep_from(thread_id: UUID | str, first_kept: Callable[[list[str]], str]) -> list[str]:
+    """Drop the history before the checkpoint that is chosen among the root graph's sorted ids.
+
+    It gives the ids that are left. As with `keep_latest`, no run may be executing on the thread.
+    """
+    return pruning.keep_from(str(thread_id), first_kept)
 
 
 def storage(thread_id: UUID | str) -> dict[str, Any]:
     if external := _external():
         found = external.wait_for(portable.storage(external, str(thread_id)))
     else:
-        found = maintenance.storage(str(thread_id))
+        found = measuring.storage(str(thread_id))
     by_channel = found.pop("by_channel")
     found["channel_values"] = {
         "count": sum(channel["versions"] for channel in by_channel.values()),

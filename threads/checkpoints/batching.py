@@ -9,11 +9,9 @@ from functools import cache
 from agentserver import db
 from threads.checkpoints import writing
 from threads.checkpoints.fence import Fence
-from threads.checkpoints.layout import Layout
-from threads.checkpoints.reading import Address
+from threads.checkpoints.known import Known
 from threads.checkpoints.writing import Change
 
-REMEMBERED_NAMESPACES = 256
 LARGEST_BATCH = 200
 GATHERING_SECONDS = 0.025
 MOST_GATHERED = 16
@@ -29,15 +27,7 @@ class BatchWriter:
         self._watchers: list[Future[None]] = []
         self._busy = self._timed = False
         self._failure: BaseException | None = None
-        self._latest: dict[tuple[str | None, ...], tuple[Address, Layout]] = {}
-
-    def remember(self, address: Address, layout: Layout) -> None:
-        """Note a committed checkpoint's items, for the next checkpoint to refer to."""
-        with self._lock:
-            self._latest.pop(address[:2], None)
-            self._latest[address[:2]] = address, layout
-            if len(self._latest) > REMEMBERED_NAMESPACES:
-                del self._latest[next(iter(self._latest))]
+        self.known = Known()
 
     def submit(self, change: Change) -> Future[None]:
         done = _uncancellable()
@@ -80,10 +70,6 @@ class BatchWriter:
             db.submit(self._take_turn)
             self._busy = True
 
-    def _known(self, address: Address) -> Layout | None:
-        latest, layout = self._latest.get(address[:2], (None, None))
-        return layout if latest == address else None
-
     def _take_turn(self) -> None:
         with self._lock:
             batch, self._waiting = self._waiting[:LARGEST_BATCH], self._waiting[LARGEST_BATCH:]
@@ -104,11 +90,9 @@ class BatchWriter:
 
     def _write(self, changes: list[Change]) -> BaseException | None:
         try:
-            layouts = writing.store(changes, self.fence, self._known, db.retry_during_outage)
+            writing.store(changes, self.fence, self.known, db.retry_during_outage)
         except BaseException as error:
             return error
-        for address, layout in layouts.items():
-            self.remember(address, layout)
         return None
 
 

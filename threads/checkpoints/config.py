@@ -53,6 +53,7 @@ class CheckpointerSection(project.Section):
     path: str | None = None
     serde: SerdeSection | None = None
     ttl: Any = None  # Read where threads expire.
+    history: Any = None  # Read where their history is trimmed.
 
 
 class DeferredDeletion(BaseModel):
@@ -89,6 +90,8 @@ def backend() -> str:
         raise ConfigError(f"{where}: the custom checkpointer backend needs checkpointer.path")
     if chosen != "custom" and path:
         raise ConfigError(f"{where}: checkpointer.path conflicts with checkpointer.backend")
+    if chosen != "default" and section().history:
+        raise ConfigError(f"{where}: checkpointer.history needs the built-in checkpointer")
     return chosen
 
 

@@ -1,22 +1,19 @@
-"""Deleting, copying, pruning and measuring what the built-in checkpointer holds."""
+"""Deleting, copying and rolling back what the built-in checkpointer holds."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Count, F, QuerySet, Sum, TextField
-from django.db.models.functions import Cast, Coalesce, Length
+from django.db.models import QuerySet
 
 from agentserver import compat, db
-from threads.checkpoints import reading
-from threads.checkpoints.layout import LANE_BITS, lane
-from threads.checkpoints.models import Checkpoint, Item, Write
+from threads.checkpoints import first_format, reading
+from threads.checkpoints.models import Checkpoint, Write
 from threads.checkpoints.reading import Address
 
 _DELETE = """
     WITH items AS (DELETE FROM checkpoints_item WHERE thread_id = ANY(%(threads)s)),
+         shared AS (DELETE FROM checkpoints_shareditem WHERE thread_id = ANY(%(threads)s)),
          writes AS (DELETE FROM checkpoints_write WHERE thread_id = ANY(%(threads)s))
     DELETE FROM checkpoints_checkpoint WHERE thread_id = ANY(%(threads)s)
 """
@@ -26,23 +23,44 @@ _COPY = """
         INSERT INTO checkpoints_item (thread_id, namespace, number, data)
         SELECT %(target)s, namespace, number, data
         FROM checkpoints_item WHERE thread_id = %(source)s
+    ), shared AS (
+        INSERT INTO checkpoints_shareditem (thread_id, number, refs, data, digest)
+        SELECT %(target)s, number, refs, data, digest
+        FROM checkpoints_shareditem WHERE thread_id = %(source)s
     ), writes AS (
-        INSERT INTO checkpoints_write
-            (thread_id, namespace, checkpoint_id, task_id, index, run_id, task_path, channel, data)
-        SELECT %(target)s, namespace, checkpoint_id, task_id, index, run_id, task_path, channel,
-               data
+        INSERT INTO checkpoints_write (thread_id, namespace, checkpoint_id, task_id, index, run_id,
+                                       task_path, channel, data, tree, refs)
+        SELECT %(target)s, namespace, checkpoint_id, task_id, index, run_id,
+               task_path, channel, data, tree, refs
         FROM checkpoints_write WHERE thread_id = %(source)s ORDER BY id
     )
     INSERT INTO checkpoints_checkpoint (thread_id, namespace, checkpoint_id, parent_id, run_id,
-                                        metadata, body, items, filled, inherited)
+                                        metadata, body, items, refs, filled,
+                                        inherited, inherited_refs)
     SELECT %(target)s, namespace, checkpoint_id, parent_id, run_id,
-           metadata, body, items, filled, inherited
+           metadata, body, items, refs, filled, inherited, inherited_refs
     FROM checkpoints_checkpoint WHERE thread_id = %(source)s
 """
+# Deletes the items, of both formats, to which no checkpoint or write leads.
 _COLLECT = """
-    WITH used AS MATERIALIZED (
+    WITH RECURSIVE reached AS (
+        SELECT unnest(refs || inherited_refs) AS number
+        FROM checkpoints_checkpoint WHERE thread_id = %(thread)s
+        UNION SELECT unnest(refs) FROM checkpoints_write WHERE thread_id = %(thread)s
+        UNION SELECT member FROM reached, unnest((
+            SELECT refs FROM checkpoints_shareditem
+            WHERE thread_id = %(thread)s AND number = reached.number
+        )) member WHERE reached.number & 1 = 1
+    ), shared AS (
+        DELETE FROM checkpoints_shareditem WHERE id = ANY(ARRAY(
+            SELECT max(id) FROM (
+                SELECT id, number FROM checkpoints_shareditem WHERE thread_id = %(thread)s
+                UNION ALL SELECT NULL, number FROM reached
+            ) every GROUP BY number HAVING count(*) = count(id)
+        ))
+    ), used AS MATERIALIZED (
         SELECT namespace, range_agg(items) AS numbers FROM checkpoints_checkpoint
-        WHERE thread_id = %(thread)s GROUP BY namespace
+        WHERE thread_id = %(thread)s AND items IS NOT NULL GROUP BY namespace
     )
     DELETE FROM checkpoints_item item WHERE thread_id = %(thread)s AND NOT EXISTS (
         SELECT FROM used WHERE used.namespace = item.namespace AND numbers @> item.number
@@ -79,67 +97,34 @@ def delete_runs(run_ids: Sequence[str]) -> None:
 def roll_back(thread_id: str, run_id: UUID) -> None:
     thread = Checkpoint.objects.filter(thread_id=thread_id)
     doomed = thread.filter(run_id=run_id)
-    _detach(thread.filter(parent_id__in=doomed.values("checkpoint_id")).exclude(run_id=run_id))
+    detach(thread.filter(parent_id__in=doomed.values("checkpoint_id")).exclude(run_id=run_id))
     Write.objects.filter(thread_id=thread_id, run_id=run_id).delete()
-    _delete(thread_id, list(doomed.values_list("id", flat=True)))
+    delete_checkpoints(thread_id, list(doomed.values_list("id", flat=True)))
 
 
-@transaction.atomic
-def keep_latest(thread_id: str) -> None:
-    thread = Checkpoint.objects.filter(thread_id=thread_id)
-    rows = list(thread.order_by("checkpoint_id").values_list("namespace", "id"))
-    latest = set(dict(rows).values())
-    _detach(thread.filter(id__in=latest, parent_id__isnull=False))
-    _delete(thread_id, [row_id for _, row_id in rows if row_id not in latest])
+def delete_checkpoints(thread_id: str, row_ids: list[int]) -> None:
+    """Delete checkpoints and their writes, and then every item that nothing refers to."""
+    if row_ids:
+        db.execute(_DELETE_CHECKPOINTS, {"thread": thread_id, "ids": row_ids})
+    db.execute(_COLLECT, {"thread": thread_id})
 
 
-def storage(thread_id: str) -> dict[str, Any]:
-    """Bytes as serialized, before PostgreSQL's compression, row headers and indexes."""
-    size = Length("body") + Length(Cast("metadata", TextField())) + Coalesce(Length("inherited"), 0)
-    return {
-        "checkpoints": _measured(Checkpoint.objects.filter(thread_id=thread_id), size),
-        "by_channel": _by_channel(thread_id),
-        "pending_writes": _measured(Write.objects.filter(thread_id=thread_id), Length("data")),
-    }
-
-
-def _delete(thread_id: str, checkpoint_rows: list[int]) -> None:
-    if checkpoint_rows:
-        db.execute(_DELETE_CHECKPOINTS, {"thread": thread_id, "ids": checkpoint_rows})
-        db.execute(_COLLECT, {"thread": thread_id})
-
-
-def _detach(orphans: QuerySet[Checkpoint]) -> None:
+def detach(orphans: QuerySet[Checkpoint]) -> None:
     """Before a checkpoint loses its ancestors, give it what its delta channels need of them."""
-    for row_id, body, *key in orphans.values_list("id", "body", *Address._fields):
-        layout = reading.layout_of(bytes(body))
-        empty = layout.header["channel_versions"].keys() - layout.places.keys()
+    for row_id, body, refs, *key in orphans.values_list("id", "body", "refs", *Address._fields):
+        is_first_format = refs is None
+        header, held = (
+            first_format.places(body) if is_first_format else reading.nodes_of(body, refs)
+        )
+        empty = header["channel_versions"].keys() - held.keys()
         # LangGraph's own channels are often empty, and never rebuilt from their writes.
         channels = [each for each in empty if not each.startswith(compat.INTERNAL_CHANNEL_PREFIXES)]
-        inherited = None
+        inherited, numbers = None, None
         if channels:
-            inherited = reading.as_inheritance(reading.histories(Address(*key), channels))
-        Checkpoint.objects.filter(id=row_id).update(parent_id=None, inherited=inherited)
-
-
-def _measured(rows: QuerySet[Any], size: Any) -> dict[str, Any]:
-    return rows.aggregate(count=Count("*"), bytes=Sum(size, default=0))
-
-
-def _by_channel(thread_id: str) -> dict[str, dict[str, int]]:
-    inline: dict[str, dict[Any, int]] = defaultdict(dict)
-    rows = Checkpoint.objects.filter(thread_id=thread_id).values_list("namespace", "body")
-    for namespace, body in rows:
-        layout = reading.layout_of(bytes(body))
-        for channel, place in layout.places.items():
-            inline[channel][namespace, layout.version(channel)] = len(place.inline or b"")
-    items = Item.objects.filter(thread_id=thread_id)
-    lanes = items.values_list(F("number").bitrightshift(LANE_BITS))
-    in_lane = dict(lanes.annotate(size=Sum(Length("data"))))
-    return {
-        channel: {
-            "versions": len(sizes),
-            "bytes": sum(sizes.values()) + in_lane.pop(lane(channel), 0),
-        }
-        for channel, sizes in inline.items()
-    }
+            found = reading.histories(Address(*key), channels)
+            # A 0.1.0 process may still copy a row of the first format, and would drop its refs.
+            inherited, numbers = reading.as_inheritance(
+                found.resolved if is_first_format else found.stored
+            )
+        row = Checkpoint.objects.filter(id=row_id)
+        row.update(parent_id=None, inherited=inherited, inherited_refs=numbers)

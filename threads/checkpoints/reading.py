@@ -1,50 +1,81 @@
 """Reads. Each is one statement, and so sees one moment."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
-import ormsgpack
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from agentserver import compat, db
-from agentserver.db.encryption import seal, unseal
+from agentserver.db.encryption import unseal
 from agentserver.encoding import dumps, storable
-from threads.checkpoints import values
-from threads.checkpoints.layout import Layout
+from threads.checkpoints import first_format, packing, recent, values
+from threads.checkpoints.items import Content, Resolver
+from threads.checkpoints.packing import Node
+from threads.checkpoints.values import Part
 
+# Gives the checkpoints that `picked` names, their writes, and the items that any of them lead to.
+# It skips the items that the reader has. Each row is a kind, a number, refs, bytes and details.
 # OFFSET 0 keeps each subquery an index lookup, whatever the planner believes about table sizes.
-_ITEMS = """
-    SELECT array_agg(item.number) AS numbers, array_agg(item.data) AS data
-    FROM unnest(c.needed) span, LATERAL (
+_WITH_THEIR_CONTENT = """,
+    writes AS (
+        SELECT place, thread_id, write.* FROM picked c, LATERAL (
+            SELECT id, task_path, task_id, index, channel, coalesce(data, tree) AS data, refs
+            FROM checkpoints_write
+            WHERE thread_id = c.thread_id AND namespace = c.namespace
+              AND checkpoint_id = c.checkpoint_id AND (wanted IS NULL OR channel = ANY(wanted))
+            OFFSET 0
+        ) write
+    ),
+    had AS (SELECT unnest((SELECT %(had)s::bigint[])) AS number),
+    needed AS (
+        SELECT thread_id, number FROM (
+            SELECT thread_id, refs || inherited_refs AS refs FROM picked
+            UNION ALL SELECT thread_id, refs FROM writes
+        ) holders, unnest(refs) number WHERE number NOT IN (TABLE had)
+        UNION
+        SELECT thread_id, member FROM needed n, unnest((
+            SELECT refs FROM checkpoints_shareditem
+            WHERE thread_id = n.thread_id AND number = n.number
+        )) member WHERE n.number & 1 = 1 AND member NOT IN (TABLE had)
+    )
+    SELECT 'checkpoint', place, refs, body, details::text FROM picked
+    UNION ALL
+    SELECT 'inherited', place, inherited_refs, inherited, NULL FROM picked
+    WHERE inherited IS NOT NULL
+    UNION ALL
+    SELECT 'write', place, refs, data,
+           json_build_array(id, task_path, task_id, index, channel)::text FROM writes
+    UNION ALL
+    SELECT 'item', number, refs, data, NULL FROM needed n, LATERAL (
+        SELECT refs, data FROM checkpoints_shareditem
+        WHERE thread_id = n.thread_id AND number = n.number OFFSET 0
+    ) item
+    UNION ALL
+    SELECT 'first format', number, NULL, data, json_build_array(thread_id, namespace)::text
+    FROM (
+        SELECT thread_id, namespace, unnest(range_agg(items)) AS span FROM picked
+        WHERE items IS NOT NULL GROUP BY 1, 2
+    ) c, LATERAL (
         SELECT number, data FROM checkpoints_item
         WHERE thread_id = c.thread_id AND namespace = c.namespace
           AND number >= lower(span) AND number < upper(span) OFFSET 0
     ) item
 """
-_WRITES = """
-    SELECT json_agg(
-        json_build_array(task_path, task_id, index, channel, encode(data, 'hex')) ORDER BY id
-    )::text
-    FROM checkpoints_write
-    WHERE thread_id = c.thread_id AND namespace = c.namespace AND checkpoint_id = c.checkpoint_id
-"""
-# The first checkpoint of each namespace brings the items of them all.
 _CHECKPOINTS = f"""
-    SELECT thread_id, namespace, checkpoint_id, parent_id, metadata, body, ({_WRITES}),
-           items.numbers, items.data
-    FROM (
-        SELECT *, CASE WHEN row_number() OVER same = 1 THEN range_agg(items) OVER same END needed
+    WITH RECURSIVE picked AS (
+        SELECT id AS place, thread_id, namespace, checkpoint_id, body, items, refs,
+               NULL::bytea AS inherited, NULL::bigint[] AS inherited_refs, NULL::text[] AS wanted,
+               json_build_array(thread_id, namespace, checkpoint_id, parent_id, metadata) AS details
         FROM (
             SELECT * FROM checkpoints_checkpoint WHERE {{conditions}}
             ORDER BY checkpoint_id DESC LIMIT {{limit}}
-        ) picked
-        WINDOW same AS (PARTITION BY thread_id, namespace)
-    ) c, LATERAL ({_ITEMS}) items
-    ORDER BY checkpoint_id DESC
+        ) newest
+    ) {_WITH_THEIR_CONTENT}
 """
 _CONDITIONS = {
     "thread_id": "thread_id = %(thread_id)s",
@@ -57,28 +88,30 @@ _CONDITIONS = {
 _ANCESTRY = f"""
     WITH RECURSIVE chain AS (
         (
-            SELECT thread_id, namespace, checkpoint_id, parent_id, inherited, 0 AS depth,
-                   NULL::bytea AS body, NULL::int8multirange AS needed,
+            SELECT thread_id, namespace, checkpoint_id, parent_id, inherited, inherited_refs,
+                   0::bigint AS place, NULL::bytea AS body, NULL::int8multirange AS items,
+                   NULL::bigint[] AS refs,
                    ARRAY[]::text[] AS wanted, %(channels)s::text[] AS remaining
             FROM checkpoints_checkpoint WHERE {{conditions}} ORDER BY checkpoint_id DESC LIMIT 1
         ) UNION ALL
-        SELECT p.thread_id, p.namespace, p.checkpoint_id, p.parent_id, p.inherited, depth + 1,
+        SELECT p.thread_id, p.namespace, p.checkpoint_id, p.parent_id, p.inherited,
+               p.inherited_refs, place + 1,
                CASE WHEN filled && remaining THEN p.body END,
                CASE WHEN filled && remaining THEN p.items END,
+               CASE WHEN filled && remaining THEN p.refs END,
                remaining, ARRAY(SELECT unnest(remaining) EXCEPT SELECT unnest(filled))
         FROM chain, LATERAL (
             SELECT * FROM checkpoints_checkpoint
             WHERE thread_id = chain.thread_id AND namespace = chain.namespace
-              AND checkpoint_id = chain.parent_id OFFSET 0
+              AND checkpoint_id = chain.parent_id LIMIT 1
         ) p
         WHERE cardinality(remaining) > 0 AND chain.parent_id <> chain.checkpoint_id
-    )
-    SELECT wanted, remaining, inherited, body, ({_WRITES} AND channel = ANY(wanted)),
-           items.numbers, items.data
-    FROM chain c, LATERAL ({_ITEMS}) items ORDER BY depth
+    ), picked AS (
+        SELECT *, json_build_array(thread_id, namespace, wanted, remaining) AS details FROM chain
+    ) {_WITH_THEIR_CONTENT}
 """
 
-DumpedWrite = tuple[str, str, bytes]
+StoredWrite = tuple[str, str, Node]
 
 
 class Address(NamedTuple):
@@ -107,25 +140,34 @@ class Address(NamedTuple):
         return {"configurable": dict(zip(names, self, strict=True))}
 
 
+class Layout(NamedTuple):
+    """A checkpoint whose values are serialized."""
+
+    header: dict[str, Any]
+    """The checkpoint without its values."""
+    parts: dict[str, Part]
+
+    def version(self, channel: str) -> Any:
+        return self.header["channel_versions"].get(channel)
+
+
 class Stored(NamedTuple):
     address: Address
     parent_id: str | None
-    metadata: str
+    metadata: Any
     layout: Layout
-    writes: list[DumpedWrite]
-    items: Mapping[int, bytes]
+    writes: list[tuple[str, str, Part]]
+    items: Mapping[int, Content]
+    """The shared items of all the checkpoints that were read with this one."""
 
     def decoded(self, serde: SerializerProtocol) -> CheckpointTuple:
-        channel_values = {
-            channel: values.join(serde, place.shape, place.pieces(self.items))
-            for channel, place in self.layout.places.items()
-        }
-        checkpoint: Any = {**self.layout.header, "channel_values": channel_values}
+        held = {channel: values.join(serde, part) for channel, part in self.layout.parts.items()}
+        checkpoint: Any = {**self.layout.header, "channel_values": held}
         checkpoint["channel_versions"] = dict(checkpoint["channel_versions"])  # Callers edit it.
         return CheckpointTuple(
             config=self.address.config(),
             checkpoint=checkpoint,
-            metadata=orjson.loads(self.metadata),
+            metadata=self.metadata,
             parent_config=self.address.at(self.parent_id).config() if self.parent_id else None,
             pending_writes=_loaded(serde, self.writes),
         )
@@ -135,14 +177,73 @@ class Stored(NamedTuple):
 class History:
     """What rebuilds a delta channel: its last whole value, if any, and the writes since."""
 
-    seed: tuple[int, list[bytes]] | None = None
-    writes: list[DumpedWrite] = field(default_factory=list)
+    seed: Node | None = None
+    writes: list[StoredWrite] = field(default_factory=list)
 
-    def decoded(self, serde: SerializerProtocol) -> Any:
-        history: dict[str, Any] = {"writes": _loaded(serde, self.writes)}
-        if self.seed:
-            history["seed"] = values.join(serde, *self.seed)
-        return history
+    def resolved(self, resolver: Resolver) -> "History":
+        writes = [(task_id, name, resolver.part(node)) for task_id, name, node in self.writes]
+        return History(None if self.seed is None else resolver.part(self.seed), list(writes))
+
+
+class Histories(NamedTuple):
+    stored: dict[str, History]
+    resolved: dict[str, History]
+    """The same, with parts in place of item numbers."""
+    items: Mapping[int, Content]
+
+    def decoded(self, serde: SerializerProtocol) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for channel, history in self.resolved.items():
+            found[channel] = {"writes": _loaded(serde, history.writes)}
+            if isinstance(history.seed, bytes | tuple):
+                found[channel]["seed"] = values.join(serde, history.seed)
+        return found
+
+
+class _Rows:
+    """A statement's rows, sorted by kind. `had` are shared items that it need not fetch."""
+
+    def __init__(self, statement: str, given: dict[str, Any], had: Mapping[int, Content]) -> None:
+        self.checkpoints: dict[int, tuple[bytes, Any, list[Any]]] = {}
+        self.inherited: dict[int, tuple[bytes, Any]] = {}
+        self._writes: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+        self._first_items: dict[tuple[str, ...], dict[int, bytes]] = defaultdict(dict)
+        fetched: dict[int, Content] = {}
+        self.resolver = Resolver(fetched, had)
+        parameters = {**given, "had": orjson.dumps(list(had)).decode()[1:-1].join("{}")}
+        rows = db.execute(statement, parameters, binary=True)
+        while rows:  # Each row is let go at once, since together they may be large.
+            kind, number, refs, data, details = rows.pop()
+            if kind == "item":
+                fetched[number] = packing.unwrap(data) if refs is None else _node(data, refs)
+            elif kind == "write":
+                node = unseal(data) if refs is None else _node(data, refs)
+                self._writes[number].append((*orjson.loads(details), node))
+            elif kind == "checkpoint":
+                self.checkpoints[number] = data, refs, orjson.loads(details)
+            elif kind == "inherited":
+                self.inherited[number] = data, refs
+            else:
+                self._first_items[tuple(orjson.loads(details))][number] = unseal(data)
+
+    def nodes(self, place: int) -> tuple[dict[str, Any], Mapping[str, Node]]:
+        body, refs, details = self.checkpoints[place]
+        if refs is None:
+            return first_format.parts(body, self._first_items[tuple(details[:2])])
+        return nodes_of(body, refs)
+
+    def writes(self, place: int) -> list[StoredWrite]:
+        """The writes that count among several runs' rows.
+
+        These are a task's first result, and its last error or interrupt.
+        """
+        chosen: dict[tuple[str, int], tuple[Any, ...]] = {}
+        for row in sorted(self._writes[place]):
+            _, _, task_id, index, _, _ = row
+            if index < 0 or (task_id, index) not in chosen:
+                chosen[task_id, index] = row
+        ordered = sorted(chosen.values(), key=lambda row: compat.writes_sort_key(*row[1:4]))
+        return [(task_id, channel, node) for _, _, task_id, _, channel, node in ordered]
 
 
 def checkpoints(
@@ -159,51 +260,75 @@ def checkpoints(
     }
     bound = "1" if limit == 1 else "%(limit)s::bigint"  # A literal lets the plan be kept.
     statement = _CHECKPOINTS.format(conditions=_conditions(given), limit=bound)
-    items: dict[tuple[str, str], dict[int, bytes]] = {}
-    found = []
-    for row in db.execute(statement, {**given, "limit": limit and max(limit, 0)}):
-        parent_id, stored_metadata, body, writes, numbers, data = row[3:]
-        shared = items.setdefault(row[:2], {})
-        shared.update(_items(numbers, data))
-        layout = layout_of(body)
+    had = recent.items(key := (address.thread_id, "state"))
+    # A subgraph's first read finds nothing, and is not worth sending all those numbers.
+    rows = _Rows(
+        statement, {**given, "limit": limit and max(limit, 0)}, {} if address.namespace else had
+    )
+    found, part = [], rows.resolver.part
+    for place, (_, _, (*at, parent_id, own_metadata)) in rows.checkpoints.items():
+        header, nodes = rows.nodes(place)
+        layout = Layout(header, {channel: part(node) for channel, node in nodes.items()})
+        writes = [(task_id, channel, part(node)) for task_id, channel, node in rows.writes(place)]
         found.append(
-            Stored(Address(*row[:3]), parent_id, stored_metadata, layout, _visible(writes), shared)
+            Stored(Address(*at), parent_id, own_metadata, layout, writes, rows.resolver.used)
         )
-    return found
+    if limit == 1 and address.namespace == "":
+        recent.keep(key, rows.resolver.used)
+    return sorted(found, key=lambda stored: stored.address.checkpoint_id or "", reverse=True)
 
 
-def histories(address: Address, channels: Sequence[str]) -> dict[str, History]:
-    given = address._asdict()
+def histories(address: Address, channels: Sequence[str]) -> Histories:
+    given, key = address._asdict(), (address.thread_id, "changes")
     statement = _ANCESTRY.format(conditions=_conditions(given))
+    rows = _Rows(statement, {**given, "channels": list(channels)}, recent.items(key))
     found = {channel: History() for channel in channels}
-    for row in db.execute(statement, {**given, "channels": list(channels)}):
-        wanted, remaining, inherited, body, writes, numbers, data = row
-        for write in reversed(_visible(writes)):
+    for place, (body, _, (_, _, wanted, remaining)) in sorted(rows.checkpoints.items()):
+        for write in reversed(rows.writes(place)):
             found[write[1]].writes.append(write)
         if body:
-            places, items = layout_of(body).places, _items(numbers, data)
-            for channel in places.keys() & wanted:
-                found[channel].seed = places[channel].shape, places[channel].pieces(items)
-        if inherited:
-            _inherit({channel: found[channel] for channel in remaining}, inherited)
+            _, nodes = rows.nodes(place)
+            for channel in nodes.keys() & wanted:
+                found[channel].seed = nodes[channel]
+        if place in rows.inherited:
+            _inherit({channel: found[channel] for channel in remaining}, *rows.inherited[place])
     for history in found.values():
         history.writes.reverse()
-    return found
+    resolved = {channel: history.resolved(rows.resolver) for channel, history in found.items()}
+    if address.namespace == "":
+        recent.keep(key, rows.resolver.used)
+    return Histories(found, resolved, rows.resolver.used)
 
 
-def layout_of(body: bytes) -> Layout:
-    return Layout.unpack(unseal(body))
+def nodes_of(body: bytes, refs: Sequence[int]) -> tuple[dict[str, Any], dict[str, Node]]:
+    header, packed = packing.decode(body)
+    return header, {channel: packing.unpacked(node, refs) for channel, node in packed.items()}
 
 
-def as_inheritance(found: Mapping[str, History]) -> bytes:
-    return seal(ormsgpack.packb({channel: (h.seed, h.writes) for channel, h in found.items()}))
+def as_inheritance(found: Mapping[str, History]) -> tuple[bytes, list[int]]:
+    refs, packed = packing.Refs(), {}
+    for channel, history in found.items():
+        seed = None if history.seed is None else refs.packed(history.seed)
+        writes = [(task_id, refs.packed(node)) for task_id, _, node in history.writes]
+        packed[channel] = seed, writes
+    return packing.encode(packed), refs.numbers
 
 
-def _inherit(unfinished: Mapping[str, History], inherited: bytes) -> None:
-    for channel, (seed, writes) in ormsgpack.unpackb(unseal(inherited)).items():
-        if history := unfinished.get(channel):
-            history.seed = seed
-            history.writes.extend(reversed(writes))
+def _inherit(unfinished: Mapping[str, History], inherited: bytes, refs: Any) -> None:
+    found: dict[str, Any]
+    if first_format.is_inheritance(inherited):
+        found = first_format.inheritance(inherited)
+    else:
+        found = {
+            channel: (
+                packing.unpacked(seed, refs),
+                [(task_id, channel, packing.unpacked(node, refs)) for task_id, node in writes],
+            )
+            for channel, (seed, writes) in packing.decode(inherited).items()
+        }
+    for channel in unfinished.keys() & found.keys():
+        unfinished[channel].seed, writes = found[channel]
+        unfinished[channel].writes.extend(reversed(writes))
 
 
 def _conditions(given: Mapping[str, Any]) -> str:
@@ -211,25 +336,9 @@ def _conditions(given: Mapping[str, Any]) -> str:
     return " AND ".join(used) or "true"
 
 
-def _items(numbers: list[int] | None, data: list[bytes] | None) -> dict[int, bytes]:
-    return dict(zip(numbers or (), map(unseal, data or ()), strict=True))
+def _node(data: bytes, refs: Sequence[int]) -> Any:
+    return packing.unpacked(packing.decode(data), refs)
 
 
-def _visible(rows: str | None) -> list[DumpedWrite]:
-    """The writes that count among several runs' rows.
-
-    These are a task's first result, and its last error or interrupt.
-    """
-    chosen: dict[tuple[str, int], list[Any]] = {}
-    for row in orjson.loads(rows or "[]"):
-        _, task_id, index, _, _ = row
-        if index < 0 or (task_id, index) not in chosen:
-            chosen[task_id, index] = row
-    ordered = sorted(chosen.values(), key=lambda row: compat.writes_sort_key(*row[:3]))
-    return [
-        (task_id, channel, unseal(bytes.fromhex(data))) for _, task_id, _, channel, data in ordered
-    ]
-
-
-def _loaded(serde: SerializerProtocol, writes: Iterable[DumpedWrite]) -> list[tuple[str, str, Any]]:
-    return [(task_id, channel, values.load(serde, data)) for task_id, channel, data in writes]
+def _loaded(serde: SerializerProtocol, writes: Iterable[Any]) -> list[tuple[str, str, Any]]:
+    return [(task_id, channel, values.join(serde, part)) for task_id, channel, part in writes]

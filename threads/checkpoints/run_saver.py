@@ -11,7 +11,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from agentserver import db
 from threads.checkpoints.batching import BatchWriter
 from threads.checkpoints.fence import Fence
-from threads.checkpoints.reading import Address, Stored
+from threads.checkpoints.known import Known
+from threads.checkpoints.reading import Address
 from threads.checkpoints.saver import Saver
 from threads.checkpoints.writing import Change, NewCheckpoint, NewWrites
 
@@ -53,9 +54,8 @@ class RunSaver(Saver):
     def _read(self, query: Any, *arguments: Any) -> Any:
         return db.retry_during_outage(query, *arguments)
 
-    def _remember(self, stored: Stored) -> None:
-        stored.layout.learn(stored.items)
-        self._writer.remember(stored.address, stored.layout)
+    def _known(self) -> Known:
+        return self._writer.known
 
     def _store(self, change: Change) -> None:
         self._writer.submit(change).result()

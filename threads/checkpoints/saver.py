@@ -18,7 +18,8 @@ from langgraph.checkpoint.base import (
 )
 
 from agentserver import db
-from threads.checkpoints import maintenance, reading, values, writing
+from threads.checkpoints import maintenance, pruning, reading, values, writing
+from threads.checkpoints.known import Known
 from threads.checkpoints.metadata import without_secrets
 from threads.checkpoints.reading import Address
 from threads.checkpoints.writing import Change, NewCheckpoint, NewWrites
@@ -31,7 +32,8 @@ _suffixes = random.Random()
 class Saver(BaseCheckpointSaver[str]):
     """The checkpointer for all but runs.
 
-    It has no fence and no cache, and every method is safe on any thread, a loop's included.
+    It has no fence and remembers no checkpoint. Every method is safe on any thread, a loop's
+    included.
     """
 
     def get_next_version(self, current: str | int | None, channel: None) -> str:
@@ -142,7 +144,7 @@ class Saver(BaseCheckpointSaver[str]):
             raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}")
         for thread_id in map(str, thread_ids):
             db.call(
-                maintenance.keep_latest if strategy == "keep_latest" else self.delete_thread,
+                pruning.keep_latest if strategy == "keep_latest" else self.delete_thread,
                 thread_id,
             )
 
@@ -158,8 +160,12 @@ class Saver(BaseCheckpointSaver[str]):
     def _read(self, query: Any, *arguments: Any) -> Any:
         return query(*arguments)
 
-    def _remember(self, stored: reading.Stored) -> None:
-        pass
+    def _known(self) -> Known | None:
+        return None
+
+    def _splitter(self, address: Address) -> values.Splitter:
+        known = self._known()
+        return values.Splitter(self.serde, known.pool(address).held if known else bytes)
 
     def _store(self, change: Change) -> None:
         db.call(writing.store, [change])
@@ -174,14 +180,16 @@ class Saver(BaseCheckpointSaver[str]):
             return writing.NO_RUN
 
     def _get(self, address: Address) -> CheckpointTuple | None:
-        for stored in self._read(reading.checkpoints, address):
-            self._remember(stored)
-            return stored.decoded(self.serde)
-        return None
+        stored = next(iter(self._read(reading.checkpoints, address)), None)
+        if known := self._known():
+            known.read(address, stored)
+        return stored.decoded(self.serde) if stored else None
 
     def _histories(self, address: Address, channels: Sequence[str]) -> Mapping[str, Any]:
         found = self._read(reading.histories, address, channels)
-        return {channel: history.decoded(self.serde) for channel, history in found.items()}
+        if known := self._known():
+            known.pool(address).learn(found.items)
+        return found.decoded(self.serde)
 
     def _list(
         self,
@@ -206,6 +214,7 @@ class Saver(BaseCheckpointSaver[str]):
         header["channel_versions"] = dict(checkpoint["channel_versions"])
         held, parent = header.pop("channel_values"), Address.of(config)
         metadata = get_checkpoint_metadata(without_secrets(config), metadata)
+        splitter = self._splitter(parent)
         return NewCheckpoint(
             address=parent.at(checkpoint["id"]),
             parent_id=parent.checkpoint_id,
@@ -213,18 +222,21 @@ class Saver(BaseCheckpointSaver[str]):
             metadata=metadata,
             header=header,
             changed={
-                channel: values.split(self.serde, held[channel]) if channel in held else None
+                channel: splitter.channel(held[channel]) if channel in held else None
                 for channel in new_versions
             },
             unchanged=held,
-            serde=self.serde,
+            splitter=splitter,
         )
 
     def _new_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
     ) -> NewWrites:
+        split = self._splitter(address := Address.of(config)).split
         dumped = [
-            (WRITES_IDX_MAP.get(channel, index), channel, values.dump(self.serde, value))
+            (WRITES_IDX_MAP[channel], channel, values.dump(self.serde, value))
+            if channel in WRITES_IDX_MAP
+            else (index, channel, split(value))
             for index, (channel, value) in enumerate(writes)
         ]
-        return NewWrites(Address.of(config), task_id, path, dumped)
+        return NewWrites(address, task_id, path, dumped)

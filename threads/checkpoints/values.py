@@ -1,32 +1,55 @@
-"""Channel values as bytes, cut into pieces that the next version is likely to share."""
+"""Values as trees of serialized pieces, cut so that other values are likely to share them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from copy import copy
 from enum import IntEnum
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.types import Send
 
 from agentserver.compat import DeltaSnapshot, TranscriptWrite
+from threads.checkpoints import chunks
 
 BLOCK_LENGTH = 64
 SHORT_TEXT = 32
 
+_DEEPEST = 6
+_FEW_KEYS = 16
+_SMALL_ENTRY_BYTES = 128
+_SMALL_BYTES = 256
+_LARGE_BYTES = 8 * 1024
+_PLAIN = (str, bytes, int, float, dict, list, tuple, type(None))
+
+Part = bytes | tuple[Any, ...]
+"""A serialized value, or a `Shape` followed by the parts that it joins."""
+
 
 class Shape(IntEnum):
-    """How pieces make a value. The numbers are stored."""
+    """How parts make a value. The numbers are stored."""
 
-    WHOLE = 0
     LIST = 1
     BLOCKS = 2
+    """Lists, joined end to end."""
     SNAPSHOT = 3
+    DICT = 4
+    """Dicts, merged in order."""
+    ENTRY = 5
+    """A dict of one key and its value."""
+    SEND = 6
+    """A `Send` with no argument, and its argument."""
+    CHUNKS = 7
+    """Runs of bytes that are one serialized value together."""
+    GROUP = 8
+    """Only in storage: some consecutive parts of its parent."""
 
 
-class Pieces(NamedTuple):
-    shape: int
-    pieces: Sequence[bytes]
-    kept: int = 0
-    """How many of the parent checkpoint's pieces come before these."""
+class Appended(NamedTuple):
+    """A list that begins with elements of the parent checkpoint's."""
+
+    kept: int
+    elements: list[Part]
 
 
 def dump(serde: SerializerProtocol, value: Any) -> bytes:
@@ -39,38 +62,116 @@ def load(serde: SerializerProtocol, dumped: bytes) -> Any:
     return serde.loads_typed((kind.decode(), data))
 
 
-def split(serde: SerializerProtocol, value: Any) -> Pieces:
-    if isinstance(value, TranscriptWrite):  # Read back as a list, which that channel accepts.
-        return Pieces(Shape.LIST, [dump(serde, entry.value) for entry in value.entries], value.base)
-    shape, parts = _parts(value)
-    return Pieces(shape, [dump(serde, part) for part in parts])
+def size(part: Part) -> int:
+    return len(part) if isinstance(part, bytes) else sum(map(size, part[1:]))
 
 
-def join(serde: SerializerProtocol, shape: int, pieces: Sequence[bytes]) -> Any:
-    parts = [load(serde, piece) for piece in pieces]
-    match shape:
-        case Shape.WHOLE:
-            return parts[0]
+def join(serde: SerializerProtocol, part: Part) -> Any:
+    if isinstance(part, bytes):
+        return load(serde, part)
+    if part[0] == Shape.CHUNKS:
+        kind, _, first = part[1].partition(b"\0")
+        return serde.loads_typed((kind.decode(), b"".join((first, *part[2:]))))
+    inner = [join(serde, each) for each in part[1:]]
+    match part[0]:
+        case Shape.LIST:
+            return inner
         case Shape.BLOCKS:
-            return list(chain.from_iterable(parts))
+            return list(chain.from_iterable(inner))
         case Shape.SNAPSHOT:
-            return DeltaSnapshot(parts)
-    return parts
+            return DeltaSnapshot(inner[0])
+        case Shape.DICT:
+            return {key: value for entries in inner for key, value in entries.items()}
+        case Shape.ENTRY:
+            return {inner[0]: inner[1]}
+        case Shape.SEND:
+            inner[0].arg = inner[1]
+            return inner[0]
+    raise ValueError("The checkpoint was written by a newer version of the server")
 
 
-def _parts(value: Any) -> tuple[Shape, list[Any]]:
-    if isinstance(value, DeltaSnapshot) and _is_worth_a_row_each(value.value):
-        return Shape.SNAPSHOT, value.value
-    if _is_worth_a_row_each(value):
-        return Shape.LIST, value
+class Splitter:
+    """Serializes values into parts. A value is cut alike wherever it is, or it would not be shared.
+
+    `held` swaps a piece for an equal one that is already in memory, so that the versions of a
+    large value that wait to be stored take the room of one.
+    """
+
+    def __init__(self, serde: SerializerProtocol, held: Callable[[bytes], bytes]) -> None:
+        self._serde, self._held = serde, held
+
+    def channel(self, value: Any) -> Part | Appended:
+        if isinstance(value, TranscriptWrite):  # Read back as a list, which that channel accepts.
+            return Appended(value.base, [self._whole(entry.value) for entry in value.entries])
+        return self.split(value)
+
+    def split(self, value: Any, depth: int = 0) -> Part:
+        if depth >= _DEEPEST:
+            return self._whole(value)
+        if type(value) is list:
+            return self._list(value, depth + 1)
+        if type(value) is dict and all(type(key) is str for key in value):
+            return self._dict(value, depth + 1)
+        if isinstance(value, DeltaSnapshot):
+            return Shape.SNAPSHOT, self.split(value.value, depth)
+        if type(value) is Send and isinstance(argument := self.split(value.arg, depth + 1), tuple):
+            (bare := copy(value)).arg = None
+            return Shape.SEND, self._whole(bare), argument
+        return self._whole(value)
+
+    def _list(self, value: list[Any], depth: int) -> Part:
+        if not all(map(_is_tiny, value)):
+            return Shape.LIST, *(
+                self.split(each, depth) if type(each) is Send else self._whole(each)
+                for each in value
+            )
+        if len(value) <= BLOCK_LENGTH:
+            return self._whole(value)
+        return Shape.BLOCKS, *map(self._whole, _blocks(iter(value)))
+
+    def _dict(self, value: dict[str, Any], depth: int) -> Part:
+        is_record = len(value) <= _FEW_KEYS
+        if not _holds_objects(value):
+            sample = dump(self._serde, dict(islice(value.items(), _FEW_KEYS)))
+            if is_record and len(sample) <= _SMALL_BYTES:
+                return sample
+            if len(value) > BLOCK_LENGTH and len(sample) <= _FEW_KEYS * _SMALL_ENTRY_BYTES:
+                return Shape.DICT, *(
+                    self._whole(dict(each)) for each in _blocks(iter(value.items()))
+                )
+        return Shape.DICT, *(self._entry(*entry, is_record, depth) for entry in value.items())
+
+    def _entry(self, key: str, value: Any, in_record: bool, depth: int) -> Part:
+        if not _holds_objects(value):
+            piece = dump(self._serde, {key: value})
+            # A short list in a record may be a channel's, as in a subgraph's input.
+            most = _SMALL_BYTES if in_record and type(value) is list else _LARGE_BYTES
+            if len(piece) <= most or type(value) not in (list, dict):
+                return self._cut(piece)
+        return Shape.ENTRY, self._whole(key), self.split(value, depth)
+
+    def _whole(self, value: Any) -> Part:
+        return self._cut(dump(self._serde, value))
+
+    def _cut(self, piece: bytes) -> Part:
+        if len(piece) <= chunks.LONGEST_UNCUT:
+            return self._held(piece)
+        return Shape.CHUNKS, *map(self._held, chunks.cut(piece))
+
+
+def _blocks(elements: Iterator[Any]) -> Iterator[list[Any]]:
+    return iter(lambda: list(islice(elements, BLOCK_LENGTH)), [])
+
+
+def _holds_objects(value: Any, depth: int = 2) -> bool:
+    """Whether this is a list such as one of messages, or a record around one.
+
+    It is worth splitting whatever its size, which would be slow to measure.
+    """
     if type(value) is list:
-        starts = range(0, len(value), BLOCK_LENGTH)
-        return Shape.BLOCKS, [value[start : start + BLOCK_LENGTH] for start in starts]
-    return Shape.WHOLE, [value]
-
-
-def _is_worth_a_row_each(value: Any) -> bool:
-    return type(value) is list and not all(map(_is_tiny, value))
+        return bool(value) and not isinstance(value[0], _PLAIN)
+    is_record = depth and type(value) is dict and len(value) <= _FEW_KEYS
+    return bool(is_record) and any(_holds_objects(each, depth - 1) for each in value.values())
 
 
 def _is_tiny(value: Any) -> bool:

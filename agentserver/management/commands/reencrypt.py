@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models.functions import Cast
 
 from agentserver.db import encryption
-from agentserver.db.fields import JsonTextField, SealedBytesField
+from agentserver.db.fields import DigestField, JsonTextField, SealedBytesField
 
 PAGE = 200
 
@@ -31,12 +31,15 @@ def _rewrite(model: type[models.Model], field: models.Field) -> int:
         models.TextField() if isinstance(field, JsonTextField) else models.BinaryField()
     )
     rows = model._base_manager.annotate(stored=Cast(field.name, raw)).filter(stored__isnull=False)
+    cleared = {each.name: None for each in model._meta.fields if isinstance(each, DigestField)}
     count = 0
     for key, stored in _paged(rows.order_by("pk").values_list("pk", "stored")):
         if not encryption.is_current(stored):
             # Only if it is unchanged, because the server may be running.
             unchanged = rows.filter(pk=key, stored=stored)
-            count += unchanged.update(**{field.name: models.Value(_resealed(stored), raw)})
+            count += unchanged.update(
+                **{field.name: models.Value(_resealed(stored), raw)}, **cleared
+            )
     return count
 
 
