@@ -16,7 +16,7 @@ from django.db.models.functions import Cast, Collate
 
 from agentserver import db
 from agentserver.api.errors import Invalid
-from agentserver.db import encryption
+from agentserver.db import encryption, prepared
 from agentserver.db.fields import JsonField, MarkedJsonTextField
 from agentserver.encoding import Json
 from threads import pages
@@ -64,7 +64,7 @@ def store(thread: Thread, encoded: Encoded) -> None:
 
 def with_pages(threads: QuerySet[Thread]) -> QuerySet[Thread]:
     """Load the pages in the statement that reads the rows, so that the two agree."""
-    return threads.annotate(pages=_PAGES)
+    return threads.annotate(pages=prepared.annotation(Thread, _PAGES))
 
 
 def whole(thread: Thread) -> Any:

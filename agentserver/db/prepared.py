@@ -11,6 +11,7 @@ from uuid import UUID
 
 from django.db import connections
 from django.db.models import Model, QuerySet
+from django.db.models.expressions import RawSQL
 
 from agentserver.db.sql import execute
 
@@ -39,6 +40,15 @@ def get(query: Callable[..., QuerySet[M]], key: object, *arguments: Any) -> M | 
         vars(instance).update({name: row[index] for name, index in select.annotations.items()})
         return instance
     return None
+
+
+@cache
+def annotation(model: type[Model], expression: Any) -> RawSQL:
+    """An annotation that is compiled once, for queries of `model` that are not subqueries."""
+    query = model._base_manager.annotate(compiled=expression).query
+    resolved = query.annotations["compiled"]
+    sql, parameters = query.get_compiler("default").compile(resolved)
+    return RawSQL(sql, parameters, resolved.output_field)
 
 
 def insert(instance: Model) -> None:
