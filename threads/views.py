@@ -10,7 +10,7 @@ from langgraph.types import StateSnapshot, StateUpdate
 from rest_framework.request import Request
 
 from agentserver.api.longlists import long_list
-from agentserver.api.responses import LaterResponse, no_content, page, reply, sorted_by
+from agentserver.api.responses import LaterResponse, no_content, page, reply
 from agentserver.api.serializers import represented
 from agentserver.api.views import ApiView, endpoint
 from agentserver.encoding import Json
@@ -61,8 +61,8 @@ class SearchThreads(ApiView):
                 shown["extracted"] = {k: extraction.followed(source, p) for k, p in paths.items()}
             return shown
 
-        found = search.loading_only(search.matching(self.caller, body), {*select, *roots})
-        return page(sorted_by(found, body), body, show)
+        listing = search.listing([*select, *roots], body["sort_by"], body["sort_order"])
+        return page(search.matching(self.caller, body, listing), body, show)
 
 
 class CountThreads(ApiView):
