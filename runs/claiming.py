@@ -24,6 +24,7 @@ from runs.queue.policy import Lane, Rotation, Waiting
 from runs.queue.survey import Survey
 
 _MOST_AT_ONCE = 32
+_SURVEY_SIZES = (3, 11, _MOST_AT_ONCE + 1)  # Few, since each is a statement to be planned.
 _LINE_UP_SECONDS = 0.5
 
 _FIELDS: list[Any] = list(Run._meta.concrete_fields)
@@ -151,7 +152,7 @@ class Claimer:
 
     def _survey(self, slots: int, suspects: bool, gone: set[Lane]) -> tuple[Survey, list[Waiting]]:
         """Look further round the ring until it shows enough groups that are not held back."""
-        enough = reach = min(max(slots, 1), _MOST_AT_ONCE) + 1
+        enough = reach = next((size for size in _SURVEY_SIZES if slots < size), _SURVEY_SIZES[-1])
         while True:
             where = self.worker, self.graphs, self._rotation.served
             seen = survey.read(*where, suspects=suspects, groups=reach, runs=enough)

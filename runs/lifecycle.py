@@ -70,6 +70,7 @@ def _to_lock() -> QuerySet[Run]:
     return light.select_for_update(no_key=True)
 
 
+@db.writing_together()
 def enqueue(thread: Thread, run: Run, reason: Reason, *, awaited: bool = False) -> None:
     prepared.insert(run)
     audit.record(run, RunStatus.PENDING, reason, thread.now)
@@ -82,6 +83,7 @@ def enqueue(thread: Thread, run: Run, reason: Reason, *, awaited: bool = False) 
 
 
 @transaction.atomic
+@db.writing_together()
 def finish(run: Run, outcome: Outcome) -> bool:
     """End a worker's attempt, unless it has lost the run. Tells whether the thread has more."""
     if not (thread := access.try_lock(run.thread_id, brief=True)):
@@ -150,14 +152,14 @@ def abandon(thread: Thread, run: Run, reason: Reason) -> None:
     audit.record(run, Transition.DELETED, reason, thread.now)
     signals.ended.send(Run, run=run, status=Transition.DELETED, summary=None)
     if run.status == RunStatus.RUNNING:
-        db.execute(_END_LEASE, {"run": run.pk})
+        db.write("runs_lease", _END_LEASE, {"run": run.pk})
         transaction.on_commit(partial(wakeups.stop_attempt, run.pk))
 
 
 def _conclude(thread: Thread, run: Run, outcome: Outcome) -> None:
     """Apply an outcome to a run, and save the run. `_advance` then saves the thread."""
     if run.status == RunStatus.RUNNING:
-        db.execute(_END_LEASE, {"run": run.pk})
+        db.write("runs_lease", _END_LEASE, {"run": run.pk})
         thread.running_run_id = None
     if outcome.last_event:
         thread.log_number = outcome.last_event.number

@@ -3,7 +3,7 @@
 from agentserver.db.functions import ClockTimestamp, IdleTransactionLimit, evaluate, now
 from agentserver.db.outage import DATABASE_FAULTS, count_fault, retry_during_outage
 from agentserver.db.pool import close_pool, usage, use_on_this_thread
-from agentserver.db.sql import execute
+from agentserver.db.sql import execute, write, writing_together
 from agentserver.db.threads import (
     call,
     release_connection,
@@ -33,4 +33,6 @@ __all__ = [
     "submit_request",
     "usage",
     "use_on_this_thread",
+    "write",
+    "writing_together",
 ]

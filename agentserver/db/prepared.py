@@ -5,7 +5,7 @@ halves `bench.compare`'s `throughput`. Use the ORM everywhere else.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -13,11 +13,12 @@ from django.db import connections
 from django.db.models import Model, QuerySet
 from django.db.models.expressions import RawSQL
 
-from agentserver.db.sql import execute
+from agentserver.db.sql import execute, write
 
 M = TypeVar("M", bound=Model)
 
 _ANY_KEY = UUID(int=1)
+_AS_READ = "_as_read"
 
 
 class _Select(NamedTuple):
@@ -38,6 +39,7 @@ def get(query: Callable[..., QuerySet[M]], key: object, *arguments: Any) -> M | 
                 row[index] = convert(row[index], expression, connection)
         instance = select.model.from_db("default", select.fields, row[: len(select.fields)])
         vars(instance).update({name: row[index] for name, index in select.annotations.items()})
+        vars(instance)[_AS_READ] = dict(zip(select.fields, row, strict=False))
         return instance
     return None
 
@@ -53,22 +55,38 @@ def annotation(model: type[Model], expression: Any) -> RawSQL:
 
 def insert(instance: Model) -> None:
     """Add a row, as `save(force_insert=True)` does. It does not fetch a key that is made for it."""
-    values = _stored(instance, vars(instance))
+    given = {name for name, value in vars(instance).items() if value is not None}
+    values, table = _stored(instance, given), instance._meta.db_table
     if instance.pk is not None:
         values[str(instance._meta.pk.column)] = instance.pk
-    columns = ", ".join(f'"{column}"' for column in values)
-    places = ", ".join(f"%({column})s" for column in values)
-    execute(f"INSERT INTO {instance._meta.db_table} ({columns}) VALUES ({places})", values)
+    write(table, _insert(table, tuple(values)), values)
     instance._state.adding, instance._state.db = False, "default"
 
 
 def update(instance: Model, names: Iterable[str] | None = None) -> None:
-    """Store the named fields of a locked row, or all that are loaded or set, as `save` does."""
-    meta = instance._meta
-    values = _stored(instance, set(names or vars(instance)))
-    changes = ", ".join(f'"{column}" = %({column})s' for column in values)
-    statement = f"UPDATE {meta.db_table} SET {changes} WHERE {meta.pk.column} = %(pk)s"
-    execute(statement, {**values, "pk": instance.pk})
+    """Store the named fields of a locked row, or all that are loaded or set, as `save` does.
+
+    It leaves out those that `get` read and that have not changed.
+    """
+    meta, now = instance._meta, vars(instance)
+    read = now.pop(_AS_READ, {})
+    # A list or a dict may have been changed in place.
+    same = {k for k, was in read.items() if now.get(k) is was and not isinstance(was, dict | list)}
+    if values := _stored(instance, set(names or now) - same):
+        statement = _update(meta.db_table, tuple(values), meta.pk.column)
+        write(meta.db_table, statement, {**values, "pk": instance.pk})
+
+
+@cache
+def _insert(table: str, columns: tuple[str, ...]) -> str:
+    names = ", ".join(f'"{column}"' for column in columns)
+    return f"INSERT INTO {table} ({names}) VALUES ({', '.join(f'%({each})s' for each in columns)})"
+
+
+@lru_cache(maxsize=256)
+def _update(table: str, columns: tuple[str, ...], key: str) -> str:
+    changes = ", ".join(f'"{column}" = %({column})s' for column in columns)
+    return f"UPDATE {table} SET {changes} WHERE {key} = %(pk)s"
 
 
 def _stored(instance: Model, names: Any) -> dict[str, Any]:

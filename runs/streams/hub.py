@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 _CHECK_SECONDS = 2
 _CHECK_SECONDS_WITHOUT_REDIS = 0.25
 _SILENCE_SECONDS = 10
+_TOO_SOON_SECONDS = 0.015
+_CATCH_UP_SECONDS = 0.1
 
 # In text and integers, since making UUIDs and datetimes for thousands of streams is slow.
 _LAST_CHANGES = """
@@ -36,11 +38,12 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 class Watch:
     """One stream's interest in a thread, or in one of its runs."""
 
-    __slots__ = ("_recheck", "_notices", "_woken", "last_change", "thread_id")
+    __slots__ = ("_recheck", "_notices", "_woken", "admitted_at", "last_change", "thread_id")
 
     def __init__(self, thread_id: str, run_id: str | None, end_only: bool) -> None:
         self.thread_id = thread_id
         self.last_change: Any = ...
+        self.admitted_at: float | None = None
         endings = (True,) if end_only else (True, False)
         self._notices = run_id and {notice(run_id, ends) for ends in endings}
         self._woken = asyncio.Event()
@@ -59,6 +62,14 @@ class Watch:
     def wake(self, *, recheck: bool = False) -> None:
         self._recheck |= recheck
         self._woken.set()
+
+    def catch_up(self) -> None:
+        """Look for what was announced before the subscription began."""
+        if self.admitted_at and time.monotonic() - self.admitted_at < _TOO_SOON_SECONDS:
+            # Looking now would find nothing, and would slow the run's start.
+            asyncio.get_running_loop().call_later(_CATCH_UP_SECONDS, self.wake)
+        else:
+            self.wake()
 
     async def woken(self) -> bool:
         """Wait, then tell whether PostgreSQL may know something that the log does not."""
@@ -126,7 +137,7 @@ class _Hub:
                 # Anything before this moment was not announced to us.
                 self._last_news[channel] = self._heard_at
                 for watch in self.watches[channel]:
-                    watch.wake()
+                    watch.catch_up()
 
     async def _check_forever(self) -> None:
         checked_at = time.monotonic()
@@ -191,6 +202,7 @@ async def watching(
     watch = Watch(str(thread_id), str(run_id) if run_id else None, end_only)
     if since:
         watch.has_seen(since.thread_updated_at)
+        watch.admitted_at = since.monotonic_time
     try:
         await _hub().add(channel, watch, since)
         yield watch

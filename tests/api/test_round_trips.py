@@ -1,6 +1,5 @@
 """What a run costs in SQL statements and Redis commands. Raising a figure here needs a reason.
 
-Admission and the finish write each row in a statement of its own, and a claim takes two.
 Each figure is the cost when no checkpoint writes or events happen to travel together.
 """
 
@@ -41,7 +40,7 @@ def counts(deployment, work):
 
 
 @pytest.mark.parametrize(
-    ("way", "most_statements", "most_commands"), [("wait", 23, 7), ("stream", 22, 13)]
+    ("way", "most_statements", "most_commands"), [("wait", 18, 7), ("stream", 17, 13)]
 )
 def test_a_one_node_run(counted, way, most_statements, most_commands):
     client = counted.client()
