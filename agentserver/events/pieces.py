@@ -7,9 +7,12 @@ Storing an event takes a *ticket*, which is Redis's time, and marks each of its 
 Entries leave the log oldest first, so a piece can go with the last entry whose ticket it has.
 """
 
+import threading
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+from cachetools import LRUCache
 from django.conf import settings
 
 from agentserver import redis
@@ -26,6 +29,10 @@ _OLD_READERS = "none"
 """Each process from release 0.1.0 that has served a stream listens to this thread's channel."""
 _LEAST_LIFETIME_SECONDS = 60
 _READ_AT_ONCE = 256 * DIGEST_BYTES
+
+# Enough for about 200 MB of events, in 4 MB.
+_recent_cuts: LRUCache[str, cutting.Cuts] = LRUCache(20_000, lambda cuts: len(cuts) + 1)
+_recent_lock = threading.Lock()
 
 
 class Listing(NamedTuple):
@@ -44,7 +51,9 @@ def store(thread_id: str, data: bytes) -> Listing | None:
     """
     ticket, digests, added = b"", [], list[bytes]()
     lifetime = int(max(settings.RESUMABLE_STREAM_TTL_SECONDS, _LEAST_LIFETIME_SECONDS) * 1000)
-    for batch in cutting.batches(data):
+    with _recent_lock:
+        cutter = cutting.Cutter(_recent_cuts.pop(thread_id, {}))
+    for batch in cutter.batches(data):
         listed = b"".join(piece.digest for piece in batch)
         arguments = [lifetime, ticket, listed, stream_key(_OLD_READERS)]
         if not (marked := _script(scripts.MARK_PIECES)(keys(thread_id), arguments)):
@@ -56,6 +65,8 @@ def store(thread_id: str, data: bytes) -> Listing | None:
             _script(scripts.ADD_PIECES)(keys(thread_id), arguments)
         digests.append(listed)
         added += new
+    with _recent_lock, suppress(ValueError):  # It alone may be more than the cache holds.
+        _recent_cuts[thread_id] = cutter.cuts
     return Listing(ticket, b"".join(digests), b"".join(added))
 
 

@@ -41,8 +41,8 @@ CONTENTS = {
 }
 
 
-def pieces(data):
-    found = [piece for batch in cutting.batches(data) for piece in batch]
+def pieces(data, cutter=None):
+    found = [piece for batch in (cutter or cutting.Cutter({})).batches(data) for piece in batch]
     assert b"".join(piece.content for piece in found) == data
     return dict(found)
 
@@ -52,3 +52,11 @@ def test_an_insertion_changes_few_pieces(kind):
     data = CONTENTS[kind]
     before, after = pieces(data), pieces(data[:100] + b"something new" * 99 + data[100:])
     assert sum(len(after[digest]) for digest in after.keys() - before.keys()) < 150_000
+
+
+def test_an_earlier_cut_is_not_trusted_where_the_content_has_changed():
+    data, first = CONTENTS["hex"], cutting.Cutter({})
+    before = pieces(data, first)
+    after = pieces(data[:1000] + b"!" + data[1001:], cutting.Cutter(first.cuts))
+    assert all(before.get(digest, content) == content for digest, content in after.items())
+    assert 1 <= len(after.keys() - before.keys()) <= 3
