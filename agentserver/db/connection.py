@@ -1,10 +1,12 @@
 """A psycopg connection that notices when its server is demoted, or stops answering."""
 
+import os
 import select
+import socket
 import threading
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -15,6 +17,7 @@ from psycopg.errors import ReadOnlySqlTransaction
 _SILENCE_SECONDS = 5
 """After this long with no reply, a second connection asks whether the statement is executing."""
 _PROBE_SECONDS = 3
+_SEND_BUFFER_BYTES = 4 * 2**20
 
 _ANY = 0
 """Stands for every backend, when the server is there but has no room to be asked."""
@@ -74,11 +77,21 @@ class Connection(_Bounded):
     def _set_up(self, connect_again: Callable[[], _Bounded]) -> None:
         self._connect_again, self._made_at = connect_again, time.monotonic()
         self._made_read_only = self._is_read_only()
+        self._widen_unix_socket()
         # A pooler announces a process id of its own, and may change the backend at any commit.
         backend = self.execute("SELECT pg_backend_pid()").fetchone()
         self._behind_a_pooler = backend != (self.info.backend_pid,)
         if settings.PREPARED_STATEMENTS and not self._behind_a_pooler:
             self.prepare_threshold = 1
+
+    def _widen_unix_socket(self) -> None:
+        """Let a large value go in few writes, since libpq moves all the rest after each one.
+
+        TCP widens its own buffer, unless it is given a size.
+        """
+        with suppress(OSError), socket.socket(fileno=os.dup(self.fileno())) as own:
+            if own.family == socket.AF_UNIX:
+                own.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 
     def is_fit(self, wanted_since: float) -> bool:
         """Whether this idle connection may be used. A read-only server is looked up each time."""
