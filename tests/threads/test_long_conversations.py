@@ -1,5 +1,6 @@
 """Messages and history are read a page at a time."""
 
+import httpx
 import pytest
 
 TEXTS = [f"{n} " + "x" * 300 for n in range(99)]
@@ -74,3 +75,17 @@ def test_a_long_history_is_the_same_as_its_short_pages(client, thread_id):
     assert steps == [state for state in states if state["metadata"]["source"] == "loop"]
     at = states[3]["checkpoint"]
     assert client.threads.get_history(thread_id, limit=99, checkpoint=at) == [states[3]]
+
+
+def test_a_history_that_fails_late_is_cut_short(shared_deployment, client, http, thread_id):
+    for _ in range(3):
+        client.runs.wait(thread_id, "steps", input={})
+    shared_deployment.sql(
+        "UPDATE checkpoints_checkpoint SET body = 'damaged' WHERE thread_id = %s"
+        " AND parent_id IS NULL",
+        [thread_id],
+    )
+    assert len(client.threads.get_history(thread_id, limit=10)) == 10
+    with pytest.raises(httpx.TransportError):
+        http.get(f"/threads/{thread_id}/history?limit=100")
+    client.threads.delete(thread_id)
