@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import quote
 
 from celery import Celery, signals
+from celery.bin.base import CeleryOption
 from celery.loaders.app import AppLoader
-from click import Option
 from django.conf import settings
 from redis.connection import parse_url
 
@@ -98,10 +98,10 @@ app.conf.update(
 )
 app.set_default()
 app.user_options["worker"] |= {
-    Option(
+    CeleryOption(
         ["--processes"], help="How many processes share the runs, or auto for one on each core."
     ),
-    Option(["--graphs"], help="Execute only these graphs, as a,b."),
+    CeleryOption(["--graphs"], help="Execute only these graphs, as a,b."),
 }
 
 
