@@ -19,7 +19,7 @@ from agentserver.encoding import dumps, storable
 INSIDE = "\x1f"
 """Follows the state's key in the name of a section that is not a list at the top."""
 
-_PAGE_BYTES = 4096
+_PAGE_BYTES = 2048
 _LARGE_BYTES = 2048
 _FEW_KEYS = 16
 _DEEPEST = 4

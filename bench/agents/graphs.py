@@ -22,7 +22,10 @@ class Model(BaseChatModel):
     """Calls the tool that `call` gives, if there is one, and then answers in 500 characters."""
 
     call: object = None
-    _llm_type = "mock"
+
+    @property
+    def _llm_type(self):
+        return "mock"
 
     def bind_tools(self, *_, **__):
         return self

@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass
+from datetime import date
 from typing import Annotated
 from uuid import uuid4
 
@@ -25,7 +26,7 @@ from tests.checkpoints.graphs import (
     say,
     thread_of,
 )
-from threads.checkpoints import api, items, recent
+from threads.checkpoints import api, items, messages, recent
 from threads.checkpoints.saver import Saver
 
 
@@ -156,8 +157,8 @@ def test_pruning_drops_finished_subgraph_calls_and_keeps_the_one_that_waits(sql)
     assert len(namespaces()) == 5
     api.keep_latest(thread_of(config))
     assert len(namespaces()) == 3
-    messages = graph.invoke(Command(resume="no"), config)["messages"]
-    assert (messages[:4], len(messages)) == (waiting["messages"], 6)
+    said = graph.invoke(Command(resume="no"), config)["messages"]
+    assert (said[:4], len(said)) == (waiting["messages"], 6)
     api.keep_latest(thread_of(config))
     assert namespaces() == {""}
 
@@ -192,6 +193,34 @@ def test_what_a_process_remembers_never_hides_a_change():
     assert heard(config) == [*said, said[-1], "kept" * 50, "kept" * 50]
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda message: setattr(message, "content", "edited"),
+        lambda message: setattr(message, "mood", "an extra field"),
+        lambda message: message.tool_calls[0]["args"].update(n=True),
+        lambda message: message.tool_calls[0]["args"].update(n=1.0),
+        lambda message: message.additional_kwargs.update(when=date(2030, 1, 2)),
+        lambda message: message.additional_kwargs.update({1: "a key that is no string"}),
+    ],
+    ids=range(6),
+)
+def test_a_message_that_is_edited_in_place_is_stored_anew_and_harms_no_other_read(edit):
+    def read(config):
+        return saver.get(config)["channel_values"]["value"]
+
+    saver, call = run_saver(), {"name": "f", "args": {"n": 1}, "id": "1"}
+    first = put(saver, new_thread(), value=[AIMessage(text(), tool_calls=[call])])
+    (plainly,), (remembered,) = read(first), read(first)
+    assert remembered.__getstate__() == plainly.__getstate__()
+    before = repr(remembered)
+    edit(plainly)
+    edit(remembered)
+    second = put(saver, first, value=[remembered])
+    assert [repr(read(second)) for _ in range(2)] == [repr([remembered])] * 2
+    assert repr(read(first)[0]) == before
+
+
 def test_what_is_remembered_is_bounded(monkeypatch):
     monkeypatch.setattr(items, "_GENERATION_BYTES", 10_000)
     pool = items.Pool()
@@ -203,6 +232,13 @@ def test_what_is_remembered_is_bounded(monkeypatch):
     for key in range(3):
         recent.keep(key, dict.fromkeys(range(8), bytes(recent.MOST_BYTES // 20)))
     assert [bool(recent.items(key)) for key in range(3)] == [False, True, True]
+    monkeypatch.setattr(messages, "MOST_BYTES", 10_000)
+    memo, serialized = messages.Memo(), []
+    for letter in "abcdabcd":
+        memo.dump(
+            AIMessage(letter * 1200, id="1"), lambda message: serialized.append(message) or b"part"
+        )
+    assert [message.content[0] for message in serialized] == list("abcdcd")
 
 
 def test_the_first_formats_items_go_once_nothing_needs_them(sql):

@@ -1,16 +1,18 @@
 """Values as trees of serialized pieces, cut so that other values are likely to share them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from enum import IntEnum
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Send
 
 from agentserver.compat import DeltaSnapshot, TranscriptWrite
-from threads.checkpoints import chunks
+from threads.checkpoints import chunks, messages
 
 BLOCK_LENGTH = 64
 SHORT_TEXT = 32
@@ -72,10 +74,10 @@ def join(serde: SerializerProtocol, part: Part) -> Any:
     if part[0] == Shape.CHUNKS:
         kind, _, first = part[1].partition(b"\0")
         return serde.loads_typed((kind.decode(), b"".join((first, *part[2:]))))
+    if part[0] == Shape.LIST:
+        return _elements(serde, part[1:])
     inner = [join(serde, each) for each in part[1:]]
     match part[0]:
-        case Shape.LIST:
-            return inner
         case Shape.BLOCKS:
             return list(chain.from_iterable(inner))
         case Shape.SNAPSHOT:
@@ -90,6 +92,22 @@ def join(serde: SerializerProtocol, part: Part) -> Any:
     raise ValueError("The checkpoint was written by a newer version of the server")
 
 
+def _elements(serde: SerializerProtocol, parts: Sequence[Part]) -> list[Any]:
+    if not (memo := _memo_for(serde)):
+        return [join(serde, part) for part in parts]
+    elements, serialize = [], Splitter(serde, bytes).whole
+    for part in parts:
+        if (element := memo.load(part)) is None:
+            memo.note(part, element := join(serde, part), serialize)
+        elements.append(element)
+    return elements
+
+
+def _memo_for(serde: SerializerProtocol) -> messages.Memo | None:
+    """A project's own serializer may make anything of a message, so it is always asked."""
+    return messages.memo() if type(serde) is JsonPlusSerializer else None
+
+
 class Splitter:
     """Serializes values into parts. A value is cut alike wherever it is, or it would not be shared.
 
@@ -102,12 +120,12 @@ class Splitter:
 
     def channel(self, value: Any) -> Part | Appended:
         if isinstance(value, TranscriptWrite):  # Read back as a list, which that channel accepts.
-            return Appended(value.base, [self._whole(entry.value) for entry in value.entries])
+            return Appended(value.base, [self.whole(entry.value) for entry in value.entries])
         return self.split(value)
 
     def split(self, value: Any, depth: int = 0) -> Part:
         if depth >= _DEEPEST:
-            return self._whole(value)
+            return self.whole(value)
         if type(value) is list:
             return self._list(value, depth + 1)
         if type(value) is dict and all(type(key) is str for key in value):
@@ -116,18 +134,19 @@ class Splitter:
             return Shape.SNAPSHOT, self.split(value.value, depth)
         if type(value) is Send and isinstance(argument := self.split(value.arg, depth + 1), tuple):
             (bare := copy(value)).arg = None
-            return Shape.SEND, self._whole(bare), argument
-        return self._whole(value)
+            return Shape.SEND, self.whole(bare), argument
+        return self.whole(value)
 
     def _list(self, value: list[Any], depth: int) -> Part:
         if not all(map(_is_tiny, value)):
+            memo, whole = _memo_for(self._serde), self.whole
+            element = partial(memo.dump, serialize=whole) if memo else whole
             return Shape.LIST, *(
-                self.split(each, depth) if type(each) is Send else self._whole(each)
-                for each in value
+                self.split(each, depth) if type(each) is Send else element(each) for each in value
             )
         if len(value) <= BLOCK_LENGTH:
-            return self._whole(value)
-        return Shape.BLOCKS, *map(self._whole, _blocks(iter(value)))
+            return self.whole(value)
+        return Shape.BLOCKS, *map(self.whole, _blocks(iter(value)))
 
     def _dict(self, value: dict[str, Any], depth: int) -> Part:
         is_record = len(value) <= _FEW_KEYS
@@ -137,7 +156,7 @@ class Splitter:
                 return sample
             if len(value) > BLOCK_LENGTH and len(sample) <= _FEW_KEYS * _SMALL_ENTRY_BYTES:
                 return Shape.DICT, *(
-                    self._whole(dict(each)) for each in _blocks(iter(value.items()))
+                    self.whole(dict(each)) for each in _blocks(iter(value.items()))
                 )
         return Shape.DICT, *(self._entry(*entry, is_record, depth) for entry in value.items())
 
@@ -148,9 +167,9 @@ class Splitter:
             most = _SMALL_BYTES if in_record and type(value) is list else _LARGE_BYTES
             if len(piece) <= most or type(value) not in (list, dict):
                 return self._cut(piece)
-        return Shape.ENTRY, self._whole(key), self.split(value, depth)
+        return Shape.ENTRY, self.whole(key), self.split(value, depth)
 
-    def _whole(self, value: Any) -> Part:
+    def whole(self, value: Any) -> Part:
         return self._cut(dump(self._serde, value))
 
     def _cut(self, piece: bytes) -> Part:
