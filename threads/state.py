@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -203,8 +204,9 @@ def update(caller: Caller, thread_id: UUID, given: StateUpdate, checkpoint: Json
         edit = prepare_edit(seen, caller.user, [[given]], checkpoint)
         with transaction.atomic():
             thread = _if_at_rest(access.lock(thread_id, allowed))
-            # Each attempt at a run, and each edit, begins an epoch.
-            if (thread.created_at, thread.log_epoch) != (seen.created_at, seen.log_epoch):
+            # Each attempt at a run, and each edit, begins an epoch. Trimming moves the due time.
+            marks = attrgetter("created_at", "log_epoch", "history_due_at")
+            if marks(thread) != marks(seen):
                 raise access.ThreadChanged
             edit.store(thread)
         return edit.address
