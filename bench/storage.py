@@ -207,7 +207,9 @@ async def large(deployment, _, options):
         worker, thread, stock = deployment.start_worker(), Served(deployment, "flat"), [None] * 3
         await thread.turn(content())
         worker.kill()
-        ours = await tiny_turns(thread, worker := deployment.start_worker())
+        worker = deployment.start_worker()
+        await converse(Served(deployment, "flat"), "flat", 1)  # This loads the graph.
+        ours = await tiny_turns(thread, worker)
         worker.kill()
         if options.stock:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:

@@ -13,7 +13,7 @@ from agentserver import db
 from agentserver.compat import DeltaSnapshot
 from agentserver.db.encryption import seal
 from threads.checkpoints import reading, values, writing
-from threads.checkpoints.models import Checkpoint, Item
+from threads.checkpoints.models import Checkpoint, Item, Write
 from threads.checkpoints.saver import Saver
 
 WHOLE, LIST, BLOCKS, SNAPSHOT = range(4)
@@ -36,22 +36,16 @@ class FirstFormatSaver(Saver):
 
     def _insert_writes(self, new, writes):
         for index, channel, data in writes:
-            db.execute(
-                "INSERT INTO checkpoints_write (thread_id, namespace, checkpoint_id, task_id,"
-                " index, run_id, task_path, channel, data)"
-                " VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)"
-                " ON CONFLICT ON CONSTRAINT checkpoint_write_key DO UPDATE"
-                " SET id = excluded.id, data = excluded.data WHERE excluded.index < 0",
-                [
-                    *new.address,
-                    new.task_id,
-                    index,
-                    writing.NO_RUN,
-                    new.task_path,
-                    channel,
-                    seal(data),
-                ],
-            )
+            key = {
+                **new.address._asdict(),
+                "task_id": new.task_id,
+                "index": index,
+                "run_id": writing.NO_RUN,
+            }
+            if index < 0:
+                Write.objects.filter(**key).delete()
+            row = Write(**key, task_path=new.task_path, channel=channel, data=seal(data))
+            Write.objects.bulk_create([row], ignore_conflicts=True)
 
     def _insert_checkpoint(self, new):
         parent = new.parent_id and reading.checkpoints(new.address.at(new.parent_id))

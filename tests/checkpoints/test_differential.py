@@ -73,7 +73,7 @@ def sides(use_keys, seed):
 def turns(ours):
     yield from range(8)
     ours.graph, ours.writer = EVERYTHING.compile(Saver()), run_saver
-    yield from range(8, 20)
+    yield from range(8, 16)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -50,7 +50,7 @@ def test_elements_are_still_stored_once(use_keys):
 
 
 def test_a_key_can_be_added_rotated_and_retired(sql, use_keys):
-    sql.execute(f"TRUNCATE {', '.join(TABLES)}")
+    sql.execute(f"TRUNCATE checkpoints_item, {', '.join(TABLES)}")
     config = new_thread()
     say(config, PRIVATE)
     say(new_thread(), "large enough to have a hash" * 200)
