@@ -70,7 +70,8 @@ def _metrics(resource: Resource, role: Role) -> MeterProvider:
                 name, "ms", metric.help, explicit_bucket_boundaries_advisory=metric.bounds
             ).record
     sources = [(gauges.OF_PROCESS, gauges.of_process)]
-    if role == "scheduler":
+    # Under `dev`, the API process is the scheduler too.
+    if role == ("api" if env.text("AGENTSERVER_DEV_HOST") else "scheduler"):
         sources.append((gauges.OF_DEPLOYMENT, lambda: db.call(gauges.of_deployment)))
         for name, (help, label) in gauges.OF_QUEUE.items():
             by_label = partial(_observe_queue, name, label)
