@@ -5,6 +5,7 @@ large goes to `ValuePage` once (`threads.pages`), and the thread's row holds onl
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -18,14 +19,19 @@ from agentserver import db
 from agentserver.api.errors import Invalid
 from agentserver.db import encryption, prepared
 from agentserver.db.fields import JsonField, MarkedJsonTextField
-from agentserver.encoding import Json
+from agentserver.encoding import Json, dumps
 from threads import pages
 from threads.models import Thread, ValuePage
 from threads.pages import Encoded, Page, Section
 
 _OF_THREAD = ValuePage.objects.filter(thread=OuterRef("pk"))
-_TEXT = Cast("items", TextField())
-_PAGES = ArraySubquery(_OF_THREAD.order_by(Collate("key", "C"), "number").values(text=_TEXT))
+# As lines, since PostgreSQL would take many times longer to escape them for an array.
+_PAGES = Func(
+    ArraySubquery(_OF_THREAD.order_by(Collate("key", "C"), "number").values("items")),
+    Value("\n"),
+    function="array_to_string",
+    output_field=TextField(),
+)
 FIELDS = ("values", "paged_lists")
 
 # The pages name their part of one binary parameter, which nothing need escape or parse.
@@ -67,14 +73,22 @@ def with_pages(threads: QuerySet[Thread]) -> QuerySet[Thread]:
     return threads.annotate(pages=prepared.annotation(Thread, _PAGES))
 
 
-def whole(thread: Thread) -> Any:
-    """The values of a thread that was loaded `with_pages`."""
+def whole(thread: Thread, *, to_send: bool = False) -> Any:
+    """The values of a thread that was loaded `with_pages`.
+
+    With `to_send`, a long list is left as JSON, which is good only for encoding.
+    """
     if not thread.paged_lists:
         return thread.values
-    texts, values = iter(vars(thread)["pages"]), thread.values
+    texts, values = map(encryption.unseal_json, vars(thread)["pages"].split("\n")), thread.values
     for key, (count, _, *rest) in sorted(thread.paged_lists.items()):
-        parsed = [_parsed(next(texts)) for _ in range(count)]
-        values = pages.restore(values, key, rest[0] if rest else 0, parsed)
+        own, depth = islice(texts, count), rest[0] if rest else 0
+        if to_send and not depth:
+            lists = [*own, *([dumps(values[key]).decode()] if values[key] else [])]
+            joined = ",".join(text[1:-1] for text in lists)
+            values = {**values, key: orjson.Fragment(f"[{joined}]")}
+        else:
+            values = pages.restore(values, key, depth, list(map(orjson.loads, own)))
     return values
 
 
@@ -147,10 +161,6 @@ def _extent(summary: list[Any], of_key: QuerySet[ValuePage]) -> tuple[int, int]:
         return rest[1], 1
     each = len(of_key.values_list("items", flat=True).first() or [None])  # In 0.1.0, all alike.
     return count * each, each
-
-
-def _parsed(text: str) -> Any:
-    return orjson.loads(encryption.unseal_json(text))
 
 
 def _conditions(wanted: Any) -> Iterator[Any]:

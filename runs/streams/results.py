@@ -69,7 +69,10 @@ def body(run: Run, user: User | None, *, whole: bool) -> AsyncGenerator[bytes, N
 
     async def chunks() -> AsyncGenerator[bytes, None]:
         yield await when_over(
-            thread_id, run_id, lambda ended: dumps(output(ended, user, whole=whole)), since
+            thread_id,
+            run_id,
+            lambda ended: dumps(output(ended, user, whole=whole, to_send=True)),
+            since,
         )
 
     return chunks()
@@ -86,10 +89,13 @@ async def once_stopped(thread_id: UUID, run_id: UUID) -> AsyncGenerator[bytes, N
     yield b"null"
 
 
-def output(run: Run | None, user: User | None, *, whole: bool = False) -> Any:
+def output(
+    run: Run | None, user: User | None, *, whole: bool = False, to_send: bool = False
+) -> Any:
     """A finished run's output with `__interrupt__`, or its `__error__`.
 
-    With `whole`, it also has the values that the graph's output schema leaves out.
+    With `whole`, it also has the values that the graph's output schema leaves out. With `to_send`,
+    it is good only for encoding.
     """
     if run is None or run.error:
         return {"__error__": run.error if run else lifecycle.GONE}
@@ -98,7 +104,7 @@ def output(run: Run | None, user: User | None, *, whole: bool = False) -> Any:
     except NotFound:
         return output(None, user)
     final, interrupts = _as_it_ended(thread, run, user) or (
-        values.whole(thread) if thread.checkpoint_id else {},
+        values.whole(thread, to_send=to_send) if thread.checkpoint_id else {},
         [each for of_task in thread.interrupts.values() for each in of_task],
     )
     if isinstance(final, dict) and not whole and (private := _private_keys(run, user, final)):

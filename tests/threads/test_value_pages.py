@@ -48,7 +48,9 @@ def in_first_format(items):
 
 
 def as_json(thread_id):
-    return orjson.dumps(values.whole(access.find(thread_id, whole=True)))
+    thread = access.find(thread_id, whole=True)
+    assert orjson.dumps(values.whole(thread, to_send=True)) == orjson.dumps(values.whole(thread))
+    return orjson.dumps(values.whole(thread))
 
 
 def page_versions(thread_id):
