@@ -7,6 +7,7 @@ from cachetools import LRUCache
 
 from threads.checkpoints.items import Pool
 from threads.checkpoints.reading import Address, Layout, Stored
+from threads.checkpoints.values import Part
 
 REMEMBERED_NAMESPACES = 256
 REMEMBERED_THREADS = 16
@@ -15,6 +16,7 @@ REMEMBERED_THREADS = 16
 class Known:
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self.huge_text: dict[int, tuple[str, Part]] = {}
         self._pools: LRUCache[Hashable, Pool] = LRUCache(REMEMBERED_THREADS)
         self._latest: LRUCache[Hashable, tuple[Address, Layout]] = LRUCache(REMEMBERED_NAMESPACES)
 

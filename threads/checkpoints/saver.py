@@ -164,8 +164,9 @@ class Saver(BaseCheckpointSaver[str]):
         return None
 
     def _splitter(self, address: Address) -> values.Splitter:
-        known = self._known()
-        return values.Splitter(self.serde, known.pool(address).held if known else bytes)
+        if not (known := self._known()):
+            return values.Splitter(self.serde, bytes)
+        return values.Splitter(self.serde, known.pool(address).held, known.huge_text)
 
     def _store(self, change: Change) -> None:
         db.call(writing.store, [change])

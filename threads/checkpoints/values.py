@@ -22,6 +22,7 @@ _FEW_KEYS = 16
 _SMALL_ENTRY_BYTES = 128
 _SMALL_BYTES = 256
 _LARGE_BYTES = 8 * 1024
+_HUGE_TEXT = 2**20
 _PLAIN = (str, bytes, int, float, dict, list, tuple, type(None))
 
 Part = bytes | tuple[Any, ...]
@@ -112,11 +113,16 @@ class Splitter:
     """Serializes values into parts. A value is cut alike wherever it is, or it would not be shared.
 
     `held` swaps a piece for an equal one that is already in memory, so that the versions of a
-    large value that wait to be stored take the room of one.
+    large value that wait to be stored take the room of one. `huge` keeps the last huge text.
     """
 
-    def __init__(self, serde: SerializerProtocol, held: Callable[[bytes], bytes]) -> None:
-        self._serde, self._held = serde, held
+    def __init__(
+        self,
+        serde: SerializerProtocol,
+        held: Callable[[bytes], bytes],
+        huge: dict[int, tuple[str, Part]] | None = None,
+    ) -> None:
+        self._serde, self._held, self._huge = serde, held, {} if huge is None else huge
 
     def channel(self, value: Any) -> Part | Appended:
         if isinstance(value, TranscriptWrite):  # Read back as a list, which that channel accepts.
@@ -150,7 +156,7 @@ class Splitter:
 
     def _dict(self, value: dict[str, Any], depth: int) -> Part:
         is_record = len(value) <= _FEW_KEYS
-        if not _holds_objects(value):
+        if not (_holds_objects(value) or (is_record and any(map(_is_huge_text, value.values())))):
             sample = dump(self._serde, dict(islice(value.items(), _FEW_KEYS)))
             if is_record and len(sample) <= _SMALL_BYTES:
                 return sample
@@ -161,7 +167,7 @@ class Splitter:
         return Shape.DICT, *(self._entry(*entry, is_record, depth) for entry in value.items())
 
     def _entry(self, key: str, value: Any, in_record: bool, depth: int) -> Part:
-        if not _holds_objects(value):
+        if not (_holds_objects(value) or _is_huge_text(value)):
             piece = dump(self._serde, {key: value})
             # A short list in a record may be a channel's, as in a subgraph's input.
             most = _SMALL_BYTES if in_record and type(value) is list else _LARGE_BYTES
@@ -170,7 +176,13 @@ class Splitter:
         return Shape.ENTRY, self.whole(key), self.split(value, depth)
 
     def whole(self, value: Any) -> Part:
-        return self._cut(dump(self._serde, value))
+        if not _is_huge_text(value):
+            return self._cut(dump(self._serde, value))
+        # An input is stored three times in a row, while the event loop serves nothing else.
+        if (last := self._huge.get(id(value))) is None:
+            self._huge.clear()
+            last = self._huge[id(value)] = value, self._cut(dump(self._serde, value))
+        return last[1]
 
     def _cut(self, piece: bytes) -> Part:
         if len(piece) <= chunks.LONGEST_UNCUT:
@@ -191,6 +203,10 @@ def _holds_objects(value: Any, depth: int = 2) -> bool:
         return bool(value) and not isinstance(value[0], _PLAIN)
     is_record = depth and type(value) is dict and len(value) <= _FEW_KEYS
     return bool(is_record) and any(_holds_objects(each, depth - 1) for each in value.values())
+
+
+def _is_huge_text(value: Any) -> bool:
+    return type(value) is str and len(value) > _HUGE_TEXT
 
 
 def _is_tiny(value: Any) -> bool:
