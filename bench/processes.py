@@ -10,6 +10,8 @@ import statistics
 import time
 from pathlib import Path
 
+import psutil
+
 from tests.harness import Deployment, eventually, scratch_dir, session
 from tests.providers.mock import MockProvider
 
@@ -50,12 +52,22 @@ def _cores(deployment: Deployment, options: argparse.Namespace) -> None:
     rates: dict[int, list[float]] = {1: [], 2: []}
     for _ in range(options.rounds):
         for processes, of_size in rates.items():
-            with deployment.start_worker(args=["--processes", str(processes), "--graphs=computes"]):
+            flags = ["--processes", str(processes), "--graphs", "computes"]
+            with deployment.start_worker(args=flags) as worker:
                 _runs_a_second(deployment, 2 * processes)
+                before = _cpu_seconds(worker.executors())
                 of_size.append(_runs_a_second(deployment, options.runs))
+                after = _cpu_seconds(worker.executors())
+            # On a busy machine, this still shows whether the work was shared evenly.
+            spent = " + ".join(f"{b - a:.1f}" for a, b in zip(before, after, strict=True))
+            print(f"{of_size[-1]:.2f} runs a second, for {spent} s of CPU")
     one, two = (statistics.median(each) for each in rates.values())
     print(f"runs a second that compute: {one:.2f} on one process, {two:.2f} on two")
     print(f"two processes / one: {two / one:.2f}")
+
+
+def _cpu_seconds(pids: list[int]) -> list[float]:
+    return [sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids]
 
 
 def _runs_a_second(deployment: Deployment, count: int) -> float:
