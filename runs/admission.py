@@ -81,7 +81,7 @@ class Authorized:
     after_seconds: float
     origin: Origin
     reason: Reason
-    waiter: Run | None
+    waiter: waits.Waiter | None
     """The parent, if it will wait."""
     priority_settings: Json | None = None
     """For a thread that has none yet."""
@@ -131,8 +131,8 @@ def authorize(
     elif thread_id is None or options.if_not_exists == "create":
         new_thread = _new_thread(caller, run.thread_id, metadata, chosen=thread_id is not None)
     parent = waits.caller(origin.parent)
-    run.parent_run_id = parent.pk if parent else None
-    priority.set_defaults(run, origin.queued_like or parent)
+    run.parent_run_id = parent.run.pk if parent else None
+    priority.set_defaults(run, parent.run if parent else origin.queued_like)
     request = Authorized(
         *(run, allowed, new_thread, definition.metadata, metadata, options.after_seconds, origin),
         reason=_reason(caller, origin),
@@ -170,10 +170,11 @@ def _store(request: Authorized) -> Run:
     seen = origin.decided_on
     if seen is not ... and (seen and seen.version) != (None if created else thread.version):
         raise access.ThreadChanged
+    depth = 0
     if request.waiter and run.multitask_strategy == Strategy.ENQUEUE:
-        waits.begin(request.waiter, run, thread.running_run_id)
-    elif request.waiter and request.waiter.thread_id != thread.pk:  # Or it replaces its waiter.
-        waits.begin(request.waiter, run, None)
+        depth = waits.begin(request.waiter, run, thread.running_run_id)
+    elif request.waiter and request.waiter.run.thread_id != thread.pk:  # Or it replaces its waiter.
+        depth = waits.begin(request.waiter, run, None)
     thread.priority_settings = thread.priority_settings or request.priority_settings
     if thread.priority_settings and priority.handler():
         priority.apply(run, thread.priority_settings)
@@ -191,7 +192,7 @@ def _store(request: Authorized) -> Run:
     run.due_at = thread.now + timedelta(seconds=request.after_seconds)
     run.thread, run.admitted = thread, Admitted(time.monotonic(), thread.now)
     thread.metadata |= _names(run)
-    lifecycle.enqueue(thread, run, request.reason, awaited=bool(request.waiter))
+    lifecycle.enqueue(thread, run, request.reason, depth=depth)
     return run
 
 

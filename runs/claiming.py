@@ -20,8 +20,9 @@ from agentserver.encoding import Json
 from agentserver.events.entries import UNKNOWN_NUMBER, EventId
 from runs.models import Run
 from runs.queue import limits, survey
-from runs.queue.policy import Lane, Rotation, Waiting
+from runs.queue.policy import Lane, Line
 from runs.queue.survey import Survey
+from runs.queue.turns import Rotation, Waiting
 
 _MOST_AT_ONCE = 32
 _SURVEY_SIZES = (3, 11, _MOST_AT_ONCE + 1)  # Few, since each is a statement to be planned.
@@ -52,8 +53,9 @@ _UNLIMITED = "SELECT NULL::bigint"
 # IS NOT DISTINCT FROM and IS TRUE keep the planner on the right index, whatever it believes.
 _START = f"""
     WITH claim (number) AS ({{guard}}), free AS (
-        SELECT thread.*, claim.number FROM claim, jsonb_to_recordset(%(lanes)s::jsonb) AS lane (
-            graph text, suspect bool, awaited bool, priority smallint, "group" text, count int
+        SELECT thread.*, lane.depth, claim.number
+        FROM claim, jsonb_to_recordset(%(lanes)s::jsonb) AS lane (
+            graph text, suspect bool, depth smallint, priority smallint, "group" text, count int
         ), LATERAL (
             SELECT thread_id, next_run_id, log_epoch, log_number, log_closing, checkpoint_id,
                 resting_status,
@@ -80,9 +82,10 @@ _START = f"""
         WHERE thread.thread_id = ANY(ARRAY(SELECT thread_id FROM started))
             AND thread.thread_id = started.thread_id
     ), leased AS (
-        INSERT INTO runs_lease (run_id, thread_id, attempt, expires_at, deadline, claim_number)
+        INSERT INTO runs_lease (run_id, thread_id, attempt, expires_at, deadline, claim_number,
+            depth)
         SELECT run_id, thread_id, attempt, now() + make_interval(secs => %(lease)s),
-            now() + make_interval(secs => %(timeout)s), free.number
+            now() + make_interval(secs => %(timeout)s), free.number, free.depth
         FROM started JOIN free USING (thread_id)
     ), audited AS (
         INSERT INTO runs_transition (at, run_id, thread_id, assistant_id, user_id, status, cause,
@@ -124,7 +127,7 @@ class Claimer:
         self._lined_up_at = 0.0
 
     def claim(self, slots: int, *, suspects: bool = False) -> list[Claim]:
-        """Start runs in the free `slots`, and awaited ones in the slots that waiting runs lend.
+        """Start runs in the free `slots`, and in those that waiting runs lend.
 
         `slots` is negative while more than were lent are in use. With `suspects`, it starts those
         and no others.
@@ -135,7 +138,7 @@ class Claimer:
         while True:
             seen, waiting = self._survey(slots, suspects, gone)
             rotation = self._rotation.copy()
-            choices = rotation.choose(waiting, seen.conditions, seen.worker, slots, seen.now)
+            choices = rotation.choose(waiting, seen.conditions, seen.slots, seen.now)
             chosen = [run.lane for run in islice(choices, _MOST_AT_ONCE)]
             claims = _start(self.worker, chosen, seen.last_claim) if chosen else []
             if claims or not chosen:
@@ -145,7 +148,7 @@ class Claimer:
         self._rotation = rotation
         own = [line for line in seen.lines if line.graph in self.graphs]
         claims = claims or []
-        self.left_work = len(claims) < len(seen.waiting)
+        self.left_work = len(claims) < sum(run.lane.suspect == suspects for run in seen.waiting)
         self.saw_suspects = any(line.suspect for line in own)
         self.saw_other_graphs = len(own) < len(seen.lines)
         return claims
@@ -155,16 +158,26 @@ class Claimer:
         enough = reach = next((size for size in _SURVEY_SIZES if slots < size), _SURVEY_SIZES[-1])
         while True:
             where = self.worker, self.graphs, self._rotation.served
-            seen = survey.read(*where, suspects=suspects, groups=reach, runs=enough)
-            held = seen.conditions
+            seen = survey.read(*where, free=slots, groups=reach, runs=enough)
+            for run in seen.waiting:
+                if run.lane.suspect and not suspects:  # Or ordinary runs would always be quicker.
+                    seen.conditions.reserve(run.lane)
             if all(
-                len(lanes) < reach
-                or held.of_graph(line.graph, line.awaited)
-                or sum(not (lane in gone or held.hindrance(lane)) for lane in lanes) >= enough - 1
+                len(lanes) < reach or _shows_enough(seen, line, set(lanes) - gone, enough - 1)
                 for line, lanes in seen.groups.items()
+                if line.suspect == suspects
             ):
-                return seen, [run for run in seen.waiting if run.lane not in gone]
+                wanted = (run for run in seen.waiting if run.lane.suspect == suspects)
+                return seen, [run for run in wanted if run.lane not in gone]
             reach *= 4
+
+
+def _shows_enough(seen: Survey, line: Line, lanes: set[Lane], enough: int) -> bool:
+    held, slots = seen.conditions, seen.slots
+    if held.of_graph(line.graph, line.depth) or not slots.has_room(line.depth):
+        return True
+    may_start = [each for each in lanes if not held.hindrance(each)]
+    return sum(slots.has_room(line.depth, each.group) for each in may_start) >= enough
 
 
 def _start(worker: str, lanes: list[Lane], last_claim: int) -> list[Claim] | None:

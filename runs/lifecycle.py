@@ -11,7 +11,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, Max, OuterRef, QuerySet
 
 from agentserver import db
 from agentserver.db import DATABASE_FAULTS, prepared
@@ -71,13 +71,14 @@ def _to_lock() -> QuerySet[Run]:
 
 
 @db.writing_together()
-def enqueue(thread: Thread, run: Run, reason: Reason, *, awaited: bool = False) -> None:
+def enqueue(thread: Thread, run: Run, reason: Reason, *, depth: int = 0) -> None:
+    """Store a new run. It has a `depth` if another run waits for it."""
     prepared.insert(run)
     audit.record(run, RunStatus.PENDING, reason, thread.now)
     thread.unfinished_runs += 1
     if not thread.running_run_id and (thread.ready_at is None or run.due_at < thread.ready_at):
-        _put_next(thread, run, awaited=bool(thread.ready_at) and _is_awaited(thread))
-    thread.next_awaited = awaited or thread.next_awaited
+        _put_next(thread, run, _depth(thread) if thread.ready_at else 0)
+    thread.next_depth = max(depth, thread.next_depth or 0)
     snapshots.save(thread)
     _call_a_worker(thread)
 
@@ -237,23 +238,30 @@ def _advance(thread: Thread) -> None:
     if thread.unfinished_runs and not thread.running_run_id:
         waiting = Run.objects.filter(thread=thread, status=RunStatus.PENDING)
         upcoming = waiting.order_by("due_at").only(*_LANE_FIELDS).first()
-    _put_next(thread, upcoming, awaited=bool(upcoming) and _is_awaited(thread))
+    _put_next(thread, upcoming, _depth(thread) if upcoming else 0)
     snapshots.save(thread)
 
 
-def _put_next(thread: Thread, run: Run | None, *, awaited: bool) -> None:
+def _put_next(thread: Thread, run: Run | None, depth: int) -> None:
     thread.next_run_id, thread.ready_at = (run.pk, run.due_at) if run else (None, None)
     thread.next_graph = thread.next_priority = None
     if run and run.due_at <= thread.now:  # A later one is put in line by `survey.line_up`.
         thread.next_graph, thread.next_priority = run.graph_id, run.priority or 0
         thread.next_group = run.fairness_group or DEFAULT_GROUP
-        thread.next_suspect, thread.next_awaited = bool(run.suspect), awaited
+        thread.next_suspect, thread.next_depth = bool(run.suspect), depth
 
 
-def _is_awaited(thread: Thread) -> bool:
-    """Whether a run waits for one of the thread's pending runs, and so for those before it."""
+def refresh_depth(thread: Thread) -> None:
+    """Move a locked thread's next run to its lane, after a change in who waits for the thread."""
+    thread.next_depth = _depth(thread)
+    prepared.update(thread, ["next_depth"])
+
+
+def _depth(thread: Thread) -> int:
+    """The depth of the waits for the thread's pending runs, which its next run must not hold up."""
     pending = Run.objects.filter(pk=OuterRef("run_id"), status=RunStatus.PENDING)
-    return Wait.objects.filter(Exists(pending), thread_id=thread.pk).exists()
+    waits = Wait.objects.filter(Exists(pending), thread_id=thread.pk)
+    return waits.aggregate(deepest=Max("depth", default=0))["deepest"]
 
 
 def _call_a_worker(thread: Thread) -> None:

@@ -175,6 +175,7 @@ class Lease(models.Model):
     expires_at = models.DateTimeField()
     deadline = models.DateTimeField()
     claim_number = models.BigIntegerField(null=True)
+    depth = models.SmallIntegerField(null=True)
     loss = models.JSONField(null=True, help_text="A runs.losses.Loss, once it has been lost.")
 
     def __str__(self) -> str:
@@ -191,18 +192,15 @@ class ClaimCounter(models.Model):
 
 
 class Wait(models.Model):
-    """An attempt at one run that waits for another run. It lapses when either of them ends."""
+    """A request with which a run waits for another. It lapses when either of them ends."""
 
-    waiter_id = models.UUIDField()
+    request_id = models.UUIDField(primary_key=True)
+    waiter_id = models.UUIDField(db_index=True)
     attempt = models.IntegerField()
     waiter_thread_id = models.UUIDField()
     run_id = models.UUIDField()
     thread_id = models.UUIDField(db_index=True)
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["waiter_id", "attempt", "run_id"], name="one_wait")
-        ]
+    depth = models.SmallIntegerField()
 
     def __str__(self) -> str:
         return f"{self.waiter_id} waits for {self.run_id}"

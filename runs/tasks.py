@@ -26,6 +26,7 @@ def line_up_delayed_runs() -> None:
 @periodic.task(every=2)
 def settle_waits() -> None:
     waits.settle(Wait.objects.all())
+    waits.deepen()
 
 
 @periodic.task(every=30)

@@ -21,7 +21,7 @@ from agentserver.runtime import calling_run
 from runs import admission, idempotency, operations
 from runs import serializers as shapes
 from runs.admission import Origin
-from runs.models import Run
+from runs.models import Run, RunStatus
 from runs.options import RunOptions
 from runs.queue import waits
 from runs.serializers import RunSerializer
@@ -94,15 +94,18 @@ class RunView(ApiView):
         )
 
     def joined(self, thread_id: UUID, run_id: UUID, query: Json, *, only_listens: bool) -> Run:
-        """The run to follow. A graph may not follow its own run, unless it `only_listens`."""
+        """The run to follow. A graph that `only_listens` may follow a run that waits for it."""
         if query["cancel_on_disconnect"]:
             access.find(
                 thread_id, operations.may_cancel(self.caller, thread_id, [run_id]), discarded=True
             )
         run = operations.readable(self.caller, thread_id, run_id, result=True)
-        waiter = waits.caller(_calling_run(self))
-        if waiter and not (only_listens and waiter.pk == run.pk):
-            waits.join(waiter, run)
+        if waiter := waits.caller(_calling_run(self)):
+            try:
+                waits.join(waiter, run)
+            except waits.SelfWaitError:
+                if not (only_listens and run.status == RunStatus.RUNNING):
+                    raise
         return run
 
     def _on_disconnect(self, run: Run, *, cancel: bool) -> Any:
@@ -110,7 +113,7 @@ class RunView(ApiView):
 
         def tidy_up() -> None:
             if waiter:
-                waits.hang_up(waiter.run_id, run.pk)
+                waits.hang_up(waiter)
             if cancel:
                 operations.cancel_for_disconnect(caller, run)
 

@@ -66,7 +66,7 @@ class Thread(models.Model):
     # The next run's lane, from when that run is due. See runs.queue.
     next_graph = models.TextField(null=True)
     next_suspect = models.BooleanField(null=True)
-    next_awaited = models.BooleanField(null=True)
+    next_depth = models.SmallIntegerField(null=True)
     next_priority = models.SmallIntegerField(null=True)
     next_group = models.TextField(null=True)
     # What the project's `@priority.assign` gave for this thread.
@@ -114,7 +114,7 @@ class Thread(models.Model):
                 condition=Q(ready_at__isnull=False),
             ),
             models.Index(
-                *("next_graph", "next_suspect", "next_awaited", "next_priority"),
+                *("next_graph", "next_suspect", "next_depth", "next_priority"),
                 models.Func(
                     "next_group",
                     0,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import httpx
 from django.core import signing
@@ -20,17 +20,20 @@ HEADER = "x-agentserver-calling-run"
 class CallingRun:
     run_id: UUID
     attempt: int
+    request_id: UUID
 
 
-_current: ContextVar[CallingRun] = ContextVar("calling_run")
-_executing: set[CallingRun] = set()
-_have_called: set[CallingRun] = set()
+_Attempt = tuple[UUID, int]
+
+_current: ContextVar[_Attempt] = ContextVar("calling_run")
+_executing: set[_Attempt] = set()
+_have_called: set[_Attempt] = set()
 
 
 @contextmanager
 def executing(run_id: UUID, attempt: int) -> Iterator[None]:
     """Mark the code inside the block as part of this attempt at a run."""
-    outer = _current.set(run := CallingRun(run_id, attempt))
+    outer = _current.set(run := (run_id, attempt))
     _executing.add(run)
     try:
         yield
@@ -51,14 +54,14 @@ def add_header(request: httpx.Request) -> None:
     if run and {"runs", "commands"} & set(request.url.path.split("/")):
         if run in _executing:  # A task or a thread may outlive its run.
             _have_called.add(run)
-        request.headers[HEADER] = signing.Signer(salt=HEADER).sign(f"{run.run_id}/{run.attempt}")
+        request.headers[HEADER] = signing.Signer(salt=HEADER).sign(f"{run[0]}/{run[1]}/{uuid4()}")
 
 
 def named_by(header: str | None) -> CallingRun | None:
     if not header:
         return None
     try:
-        run_id, attempt = signing.Signer(salt=HEADER).unsign(header).split("/")
+        run_id, attempt, request_id = signing.Signer(salt=HEADER).unsign(header).split("/")
     except signing.BadSignature:
         return None
-    return CallingRun(UUID(run_id), int(attempt))
+    return CallingRun(UUID(run_id), int(attempt), UUID(request_id))

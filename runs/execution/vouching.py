@@ -6,7 +6,7 @@ from django.conf import settings
 
 from agentserver import db
 from runs.models import Lease, Run
-from runs.queue.survey import LIVE_WAITS
+from runs.queue.survey import IS_WAITING
 
 # A process that is frozen inside a transaction may have a lease's row locked, until PostgreSQL
 # ends that transaction. `vouched_until` covers the moment between that and the next renewal.
@@ -32,7 +32,8 @@ _VOUCH = """
 
 _WAITING = f"""
     SELECT worker, count(*) FROM runs_run
-    WHERE run_id = ANY(ARRAY(SELECT waiter_id FROM ({LIVE_WAITS}) wait)) AND worker = ANY(%(names)s)
+    WHERE run_id = ANY(ARRAY(SELECT run_id FROM runs_lease lease WHERE {IS_WAITING}))
+        AND worker = ANY(%(names)s)
     GROUP BY worker
 """
 

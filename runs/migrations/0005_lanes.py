@@ -38,13 +38,9 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Wait",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("waiter_id", models.UUIDField()),
+                ("request_id", models.UUIDField(primary_key=True, serialize=False)),
+                ("waiter_id", models.UUIDField(db_index=True)),
+                ("depth", models.SmallIntegerField()),
                 ("attempt", models.IntegerField()),
                 ("waiter_thread_id", models.UUIDField()),
                 ("run_id", models.UUIDField()),
@@ -111,11 +107,5 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="pause",
             constraint=models.UniqueConstraint(fields=("kind", "name"), name="one_pause"),
-        ),
-        migrations.AddConstraint(
-            model_name="wait",
-            constraint=models.UniqueConstraint(
-                fields=("waiter_id", "attempt", "run_id"), name="one_wait"
-            ),
         ),
     ]

@@ -8,6 +8,9 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField(
+            model_name="lease", name="depth", field=models.SmallIntegerField(null=True)
+        ),
+        migrations.AddField(
             model_name="lease",
             name="claim_number",
             field=models.BigIntegerField(null=True),

@@ -14,7 +14,7 @@ from runs.queue import survey
 from runs.queue.policy import Lane
 from threads.models import Thread
 
-_LANE = ("next_graph", "next_suspect", "next_awaited", "next_priority", "next_group")
+_LANE = ("next_graph", "next_suspect", "next_depth", "next_priority", "next_group")
 
 
 @dataclass
@@ -48,7 +48,7 @@ def demand() -> Demand:
     found, served = Demand(), Served()
     conditions = survey.read(counts=True).conditions
     for graph, usage in conditions.graphs.items():
-        found.slots[graph] = usage.running - usage.waiting
+        found.slots[graph] = usage.running
     for lane, runs, since in _lanes():
         if lane.graph not in served:
             found.unserved[lane.graph] += runs
@@ -73,8 +73,8 @@ def why_waiting(run: Run) -> str:
         return f"It is delayed until {run.due_at:%Y-%m-%d %H:%M:%S} UTC."
     if thread.running_run_id or thread.next_run_id != run.pk:
         return "An earlier run on its thread must end first."
-    group, awaited = run.fairness_group or DEFAULT_GROUP, bool(thread.next_awaited)
-    lane = Lane(run.graph_id, bool(run.suspect), awaited, run.priority or 0, group)
+    group, depth = run.fairness_group or DEFAULT_GROUP, thread.next_depth or 0
+    lane = Lane(run.graph_id, bool(run.suspect), depth, run.priority or 0, group)
     seen = survey.read()
     if hindrance := seen.conditions.hindrance(lane):
         return hindrance.value.format(graph=lane.graph, group=lane.group)

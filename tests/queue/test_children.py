@@ -90,6 +90,54 @@ def test_a_child_has_its_parents_priority_and_group(queue):
     assert child | settings | {"parent_run_id": parent["run_id"]} == child
 
 
+def test_waiting_parents_keep_no_other_group_from_a_slot(queue):
+    queue.sql("INSERT INTO runs_pause VALUES (DEFAULT, 'graph', 'capped', '', now())")
+    for _ in range(5):
+        queue.start("parent", children=[{"name": "child", "graph": "capped"}])
+    eventually(lambda: len(queue.sql("SELECT 1 FROM runs_wait")) == 3)
+
+    queue.join(queue.start("other", "bob"))
+    assert queue.started() == ["parent"] * 3 + ["other"]
+
+
+@pytest.mark.parametrize(("graph", "most"), [("work", 3), ("capped", 2)])
+def test_a_fan_out_of_runs_that_wait_in_turn_stays_within_its_room(queue, graph, most):
+    middle = {"name": "middle", "graph": graph, "lingers": 0.2, "children": [{"name": "leaf"}]}
+    queue.join(queue.start("root", children=[middle] * 7))
+
+    assert queue.started().count("leaf") == 7
+    assert queue.most_at_once("middle") <= most
+
+
+def test_a_run_that_is_joined_after_it_began_to_wait(queue):
+    """Its child was at the depth of the run that joins it, and needs the room that that holds."""
+    leaf = {"name": "leaf", "graph": "capped"}
+    joined = {"name": "joined", "way": "late join", "holds": True, "children": [leaf]}
+    joiner = {"name": "joiner", "graph": "capped", "children": [joined]}
+    root = queue.start("root", children=[joiner] * 2)
+    eventually(lambda: queue.started().count("joiner") == 2 and "joined" in queue.started())
+    queue.release("joined")
+    eventually(lambda: queue.sql("SELECT 1 FROM runs_wait WHERE waiter_id <> %s", [root["run_id"]]))
+    queue.release("join")
+
+    queue.join(root)
+    assert queue.started().count("leaf") == 2
+
+
+def test_two_runs_that_wait_for_each_others_threads_at_once(queue):
+    threads = [queue.client().threads.create()["thread_id"] for _ in range(2)]
+    plain = {"name": "child", "holds": False, "children": []}
+    runs = [
+        queue.start("both", thread_id=own, holds=True, children=[plain | {"thread_id": other}])
+        for own, other in (threads, threads[::-1])
+    ]
+    eventually(lambda: len(queue.started()) == 2)
+    queue.release("both")
+    queue.drain()
+
+    assert sorted(queue.get(run)["status"] for run in runs) == ["error", "success"]
+
+
 def test_depth_is_bounded(queue):
     job = {"name": "deep"}
     for _ in range(6):

@@ -47,6 +47,19 @@ def test_what_is_at_its_limit_holds_up_nothing_else(queue, staff, user, graph, r
     assert (queue.most_at_once("a"), len(queue.started())) == (2, 7)
 
 
+def test_a_suspect_gets_the_room_before_its_groups_backlog(queue):
+    queue.sql("INSERT INTO runs_pause VALUES (DEFAULT, 'group', 'one', '', now())")
+    queue.start("a", "one")
+    suspect = queue.start("suspect", "one")
+    queue.start("b", "one")
+    queue.sql("UPDATE runs_run SET suspect = true WHERE run_id = %s", [suspect["run_id"]])
+    queue.sql("UPDATE threads_thread SET next_suspect = next_run_id = %s", [suspect["run_id"]])
+    queue.sql("DELETE FROM runs_pause")
+    queue.drain()
+
+    assert queue.started() == ["suspect", "a", "b"]
+
+
 def test_many_groups_at_their_limit_hide_no_other(queue):
     for n in range(30):
         queue.sql("INSERT INTO runs_pause VALUES (DEFAULT, 'group', %s, '', now())", [f"u{n}"])

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 from langgraph_sdk.errors import InternalServerError
 
-from runs.queue.policy import PATIENCE
+from runs.queue.turns import PATIENCE
 from tests.harness import eventually
 
 

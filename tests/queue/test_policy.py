@@ -2,28 +2,31 @@
 
 import random
 from collections import Counter
+from itertools import count
 
 import pytest
 from pydantic import ValidationError
 
 from runs.queue.limits import Limits
-from runs.queue.policy import PATIENCE, PRIORITIES, Conditions, Lane, Rotation, Usage, Waiting
+from runs.queue.policy import PRIORITIES, Conditions, Lane, Slots
+from runs.queue.turns import PATIENCE, Rotation, Waiting
 
 
 def backlog(rng, priorities):
-    places = {group: rng.randrange(-(2**63), 2**63) for group in "abcdef"}
     lanes = [
-        Lane(rng.choice("xy"), False, False, rng.choice(priorities), rng.choice("abcdef"))
+        Lane(rng.choice("xy"), False, 0, rng.choice(priorities), rng.choice("abcdef"))
         for _ in range(400)
     ]
-    return [Waiting(lane, places[lane.group], due) for due, lane in enumerate(lanes)]
+    return [Waiting(lane, due) for due, lane in enumerate(lanes)]
 
 
 def starts(rng, waiting):
     """Each start, with what was waiting just before it, as a few slots at a time come free."""
-    rotation, left = Rotation(), list(waiting)
+    rotation, left, clock = Rotation(), list(waiting), count(1000)
     while left:
-        for run in rotation.choose(left, Conditions(Limits()), Usage(), rng.randint(1, 8), 0):
+        for run in rotation.choose(
+            left, Conditions(Limits()), Slots(rng.randint(1, 8)), next(clock)
+        ):
             yield run, list(left)
             left.remove(run)
 
@@ -44,6 +47,27 @@ def test_no_priority_waits_past_the_stated_bound(seed):
         passed.update({each.lane.priority for each in waiting})
         del passed[run.lane.priority]
         assert max(passed.values(), default=0) <= PATIENCE + len(PRIORITIES) - 1
+
+
+@pytest.mark.parametrize(
+    "lanes",
+    [
+        [("work", 0, "c"), ("capped", 0, "a"), ("capped", 0, "b")],
+        [("work", 0, "b"), ("capped", 0, "a"), ("capped", 0, "b")],
+        [("work", 0, "c"), ("capped", 0, "a"), ("capped", 3, "b")],
+        [("work", 3, "c"), ("work", 0, "one"), ("work", 3, "one")],
+    ],
+)
+def test_nobody_starves_for_room_that_is_free_only_now_and_then(lanes):
+    limits = Limits(graphs={"capped": {"max_running": 1}}, groups={"one": {"max_running": 1}})
+    waiting = [Waiting(Lane(graph, False, 0, *rest), 1) for graph, *rest in lanes]
+    rotation, started = Rotation(), set()
+    for slot in range(300):
+        conditions = Conditions(limits)
+        conditions.graphs["capped"].running = conditions.groups["one"].running = bool(slot % 3)
+        started.update(rotation.choose(waiting, conditions, Slots(1), 100 + slot))
+
+    assert started == set(waiting)
 
 
 def test_an_exception_changes_only_what_it_names():

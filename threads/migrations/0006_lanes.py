@@ -11,8 +11,8 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             model_name="thread",
-            name="next_awaited",
-            field=models.BooleanField(null=True),
+            name="next_depth",
+            field=models.SmallIntegerField(null=True),
         ),
         migrations.AddField(
             model_name="thread",

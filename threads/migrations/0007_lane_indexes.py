@@ -24,7 +24,7 @@ class Migration(migrations.Migration):
             index=models.Index(
                 models.F("next_graph"),
                 models.F("next_suspect"),
-                models.F("next_awaited"),
+                models.F("next_depth"),
                 models.F("next_priority"),
                 models.Func(
                     "next_group",

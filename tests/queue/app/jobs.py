@@ -36,6 +36,7 @@ async def assign(ctx):
 class Job(TypedDict, total=False):
     name: str
     holds: bool
+    lingers: float
     children: list
     results: Any
 
@@ -62,7 +63,9 @@ async def call(child):
             await waiting
         return await released("parent")
     run = await client.runs.create(thread_id, graph, input=child)
-    if way == "join":
+    if way == "late join":
+        await released("join")
+    if way.endswith("join"):
         return await client.runs.join(run["thread_id"], run["run_id"])
     return await released("parent")
 
@@ -77,6 +80,7 @@ async def do(job):
     if job.get("holds"):
         await released(job["name"])
     results = await asyncio.gather(*map(call, job.get("children", [])))
+    await asyncio.sleep(job.get("lingers", 0))
     note(f"end {job['name']}")
     return {"results": results}
 
