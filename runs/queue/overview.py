@@ -60,7 +60,7 @@ def demand() -> Demand:
 
 def _lanes() -> list[tuple[Lane, int, datetime]]:
     in_line = Thread.with_discarded.filter(next_graph__isnull=False, next_run_id__isnull=False)
-    counted = in_line.values_list(*_LANE).annotate(runs=Count("*"), since=Min("ready_at"))
+    counted = in_line.values_list(*_LANE).annotate(count=Count("*"), since=Min("ready_at"))
     return [(Lane(*lane), runs, since) for *lane, runs, since in counted]
 
 

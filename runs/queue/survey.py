@@ -172,7 +172,8 @@ def read(
             own.waiting_groups.update([group] if waiters else [])
     by_line, dues = defaultdict(list), {}
     for *fields, step, place, due in turns:
-        by_line[(lane := Lane(*fields)).line].append(lane)
+        lane = Lane(*fields)
+        by_line[lane.line].append(lane)
         dues[lane] = [Waiting(lane, each, step, place) for each in due]
     for *fields, due, lone in oldest:
         if (lane := Lane(*fields)) not in dues:
