@@ -199,6 +199,9 @@ _SERDE_TYPES = "langgraph.checkpoint.serde.types"
 DeltaSnapshot: Any = _optional(_SERDE_TYPES, "_DeltaSnapshot", _absent("DeltaChannel"))
 TranscriptWrite: Any = _optional(_SERDE_TYPES, "_TranscriptWrite", _absent("transcript"))
 
+PACKED_CHANNEL_NAMES = b"\xafbranch:to:model\xafbranch:to:tools\xae__pregel_tasks"
+"""Part of what stored checkpoints are compressed with. It stays, whatever LangGraph renames."""
+
 writes_sort_key: Callable[[str, str, int], Any] = _optional(
     "langgraph.checkpoint.base", "writes_sort_key", lambda path, task, index: (path, task, index)
 )

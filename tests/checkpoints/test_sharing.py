@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Annotated
 from uuid import uuid4
+from zlib import crc32
 
 import psycopg
 import pytest
@@ -26,7 +27,7 @@ from tests.checkpoints.graphs import (
     say,
     thread_of,
 )
-from threads.checkpoints import api, items, messages, recent
+from threads.checkpoints import api, items, messages, packing, recent
 from threads.checkpoints.saver import Saver
 
 
@@ -281,3 +282,7 @@ def test_a_thread_that_the_first_release_deletes_leaves_no_item(sql):
         {"id": thread_of(config)},
     )
     assert rows_of(sql, config) == [0, 0, 0]
+
+
+def test_what_stored_rows_were_compressed_with_never_changes():
+    assert crc32(packing._COMMON) == 1689992763

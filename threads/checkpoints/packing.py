@@ -6,6 +6,7 @@ from typing import Any
 
 import ormsgpack
 
+from agentserver import compat
 from agentserver.db import encryption
 from threads.checkpoints.values import Shape
 
@@ -21,8 +22,9 @@ _COMMON = (
     b"\xacusage_metadata\xacinput_tokens\xadoutput_tokens\xactotal_tokens\xadfinish_reason"
     b"\xaamodel_name\xa4args\xa9tool_call\xactool_call_id\xa8artifact\xc0\xa6status\xa7success"
     b"\xa1v\x04\xa2ts\xd9 +00:00\xa2id\xd9$\xb0channel_versions\xa9__start__\xb30000000001."
-    b"\xa8messages\xb30000000002.\xafbranch:to:model\xafbranch:to:tools\xae__pregel_tasks"
-    b"\xadversions_seen\xa9__input__\x80\xa9__start__\x81\xa9__start__\xb0updated_channels"
+    b"\xa8messages\xb30000000002."
+    + compat.PACKED_CHANNEL_NAMES
+    + b"\xadversions_seen\xa9__input__\x80\xa9__start__\x81\xa9__start__\xb0updated_channels"
     b"\xc4\x05null\x00msgpack\x00\x82\xa4role\xa4user\xa7content"
     b"\x05\x94\xbdlangchain_core.messages.human\xacHumanMessage\x86\xa7content\xa4type\xa5human"
     b"\x05\x94\xbalangchain_core.messages.ai\xa9AIMessage\x89\xa7content"
