@@ -120,5 +120,5 @@ def test_a_long_thread_takes_space_in_proportion_to_its_text():
     first, both = sizes[1] - sizes[0], sizes[2] - sizes[0]
     print(f"200 turns: {first:,} bytes; 400 turns: {both:,} bytes")
     assert len(state["messages"]) == 800
-    assert first <= 4_000_000
+    assert first <= 3_200_000
     assert both <= 2.2 * float(first)
