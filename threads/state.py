@@ -208,6 +208,8 @@ def update(caller: Caller, thread_id: UUID, given: StateUpdate, checkpoint: Json
             marks = attrgetter("created_at", "log_epoch", "history_due_at")
             if marks(thread) != marks(seen):
                 raise access.ThreadChanged
+            if (checkpoint or {}).get("checkpoint_id") and not edit.writes.has_its_parents():
+                raise access.ThreadChanged  # A prune leaves no mark.
             edit.store(thread)
         return edit.address
 

@@ -103,9 +103,10 @@ def output(
         thread = access.find(run.thread_id, whole=True, discarded=True)
     except NotFound:
         return output(None, user)
+    is_latest = run.checkpoint_id in (None, thread.checkpoint_id)
     final, interrupts = _as_it_ended(thread, run, user) or (
         values.whole(thread, to_send=to_send) if thread.checkpoint_id else {},
-        [each for of_task in thread.interrupts.values() for each in of_task],
+        [each for of_task in thread.interrupts.values() for each in of_task if is_latest],
     )
     if isinstance(final, dict) and not whole and (private := _private_keys(run, user, final)):
         final = {key: value for key, value in final.items() if key not in private}

@@ -1,15 +1,19 @@
 """A thread stores each thing once, for just as long as something refers to it."""
 
+import asyncio
 import operator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from typing import Annotated
-from uuid import uuid4
+from uuid import UUID, uuid4
 from zlib import crc32
 
 import psycopg
 import pytest
+from django.db import transaction
 from langchain_core.messages import AIMessage
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
@@ -18,6 +22,7 @@ from tests.checkpoints.first_format import FirstFormatSaver
 from tests.checkpoints.graphs import (
     ECHO,
     chain,
+    echo,
     heard,
     new_thread,
     prose,
@@ -27,6 +32,7 @@ from tests.checkpoints.graphs import (
     say,
     thread_of,
 )
+from tests.harness import eventually
 from threads.checkpoints import api, items, messages, packing, recent
 from threads.checkpoints.saver import Saver
 
@@ -286,3 +292,43 @@ def test_a_thread_that_the_first_release_deletes_leaves_no_item(sql):
 
 def test_what_stored_rows_were_compressed_with_never_changes():
     assert crc32(packing._COMMON) == 1689992763
+
+
+@pytest.mark.parametrize("namespace", ["agent:bob", f"agent:{UUID(int=7)}"])
+def test_pruning_keeps_a_memory_in_a_namespace_that_the_graph_chose(namespace):
+    remembering, thread = chain(MessagesState, echo).compile(), new_thread()
+
+    def ask(state, config):
+        own = {**config, "configurable": {**config["configurable"], "checkpoint_ns": namespace}}
+        return {"report": len(remembering.invoke({"messages": ["hi"]}, own)["messages"])}
+
+    def turn():
+        return chain(Wide, ask).compile(run_saver()).invoke({"messages": []}, thread)["report"]
+
+    assert [turn(), turn()] == [2, 4]
+    api.keep_latest(thread_of(thread))
+    assert turn() == 6
+
+
+def test_a_writer_waits_for_a_prune_that_is_deleting_its_items(sql):
+    saver, old = run_saver(), [prose(n, 400) for n in range(3)]
+    latest = put(saver, put(saver, new_thread(), value=old), value=["z" * 400])
+    blocked = "SELECT 1 FROM pg_locks WHERE NOT granted"
+
+    with ThreadPoolExecutor(1) as pool, transaction.atomic():
+        api.keep_latest(thread_of(latest))
+        writing = pool.submit(put, saver, latest, value=old)
+        eventually(lambda: writing.done() or sql.execute(blocked).fetchone())
+
+    assert Saver().get(writing.result())["channel_values"]["value"] == old
+
+
+def test_an_edit_notices_that_its_checkpoint_was_pruned():
+    earlier = put(run_saver(), new_thread(), value=1)
+    put(run_saver(), earlier, value=2)
+    draft = api.draft()
+    asyncio.run(draft.aput(earlier, empty_checkpoint(), {}, {}))
+    assert draft.has_its_parents()
+
+    api.keep_latest(thread_of(earlier))
+    assert not draft.has_its_parents()

@@ -38,6 +38,12 @@ class DraftSaver(BaseCheckpointSaver):
         for store, arguments in self._calls:
             store(*arguments)
 
+    def has_its_parents(self) -> bool:
+        """Whether the stored checkpoints on which the drafted ones build are still there."""
+        parents = [each.parent_config for each in self._checkpoints.values() if each.parent_config]
+        stored = [each for each in parents if Address.of(each) not in self._checkpoints]
+        return all(self._stored.get_tuple(each) for each in stored)
+
     def with_allowlist(self, extra_allowlist: Any) -> "DraftSaver":
         self._stored = self._stored.with_allowlist(extra_allowlist)
         return self

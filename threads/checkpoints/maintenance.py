@@ -41,6 +41,7 @@ _COPY = """
            metadata, body, items, refs, filled, inherited, inherited_refs
     FROM checkpoints_checkpoint WHERE thread_id = %(source)s
 """
+_KEEP_WRITERS_OUT = "SELECT pg_advisory_xact_lock(hashtextextended(%(thread)s, 1))"
 # Deletes the items, of both formats, to which no checkpoint or write leads.
 _COLLECT = """
     WITH RECURSIVE reached AS (
@@ -102,10 +103,12 @@ def roll_back(thread_id: str, run_id: UUID) -> None:
     delete_checkpoints(thread_id, list(doomed.values_list("id", flat=True)))
 
 
+@transaction.atomic(savepoint=False)
 def delete_checkpoints(thread_id: str, row_ids: list[int]) -> None:
     """Delete checkpoints and their writes, and then every item that nothing refers to."""
     if row_ids:
         db.execute(_DELETE_CHECKPOINTS, {"thread": thread_id, "ids": row_ids})
+    db.execute(_KEEP_WRITERS_OUT, {"thread": thread_id})
     db.execute(_COLLECT, {"thread": thread_id})
 
 

@@ -1,5 +1,6 @@
 """Choosing which of a thread's checkpoints to keep, and removing the others."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ from django.db import transaction
 
 from threads.checkpoints import maintenance
 from threads.checkpoints.models import Checkpoint
+
+_TASK_ID = re.compile(r":[0-9a-f]{8}-[0-9a-f-]{27}(\||$)")
 
 
 class _Row(NamedTuple):
@@ -59,7 +62,7 @@ def _kept(rows: list[_Row], first: str, whole_calls: bool) -> list[_Row]:
     found = list(kept.values())
     for namespace in sorted(by_namespace, key=lambda name: name.count("|")):  # Callers come first.
         own = by_namespace[namespace]
-        is_one_call = ":" in namespace and isinstance(own[-1].callers, dict) and own[-1].callers
+        is_one_call = _is_one_call(namespace, own)
         if is_one_call and not any(_is_needed(row, first, kept) for row in own):
             continue
         # A subgraph with memory also needs the state that it had when the kept history begins.
@@ -68,6 +71,14 @@ def _kept(rows: list[_Row], first: str, whole_calls: bool) -> list[_Row]:
         kept.update((row.checkpoint_id, row) for row in chosen)
         found += chosen
     return found
+
+
+def _is_one_call(namespace: str, rows: list[_Row]) -> bool:
+    """Whether LangGraph named the namespace after a task. A graph may choose one, as a memory."""
+    if not (_TASK_ID.search(namespace) and isinstance(rows[-1].callers, dict)):
+        return False
+    callers = {str(row.callers.get("")) for row in rows if isinstance(row.callers, dict)}
+    return bool(rows[-1].callers) and len(callers) == 1
 
 
 def _is_needed(row: _Row, first: str, kept: dict[str, _Row]) -> bool:

@@ -19,6 +19,7 @@ _items: TTLCache[Hashable, tuple[int, Mapping[int, Content]]] = TTLCache(
 
 def items(key: Hashable) -> Mapping[int, Content]:
     with _lock:
+        _items.expire()
         return _items.get(key, (0, {}))[1]
 
 

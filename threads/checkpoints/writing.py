@@ -25,6 +25,7 @@ _LARGE_PIECE_BYTES = 4096
 _MOST_TRIES = 5
 
 # Sent twice, it changes nothing. It stores nothing if an item that it builds on has been deleted.
+# The two locks wait for a deletion of items that is under way, and then see it.
 # The rows come as JSON, and name their part of one binary parameter, which nothing need parse.
 _STORE = """
     WITH fence AS MATERIALIZED ({fence}),
@@ -35,7 +36,10 @@ _STORE = """
             ) WHERE cardinality(numbers) > (
                 SELECT count(*) FROM unnest(numbers) wanted, LATERAL (
                     SELECT FROM checkpoints_shareditem
-                    WHERE thread_id = given.thread_id AND number = wanted LIMIT 1
+                    WHERE thread_id = given.thread_id AND number = wanted AND (
+                        SELECT pg_advisory_xact_lock_shared(hashtextextended(given.thread_id, 1))
+                    ) IS NOT NULL
+                    LIMIT 1 FOR KEY SHARE
                 ) found
             )
         )
