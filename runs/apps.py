@@ -28,7 +28,9 @@ class RunsConfig(AppConfig):
 @asynccontextmanager
 async def _checked_config(role: lifespan.Role) -> AsyncIterator[None]:
     from runs.queue import limits, priority
+    from runs.steps import prices
 
     limits.config()
+    prices.config()
     await asyncio.to_thread(priority.handler)  # A module may call asyncio.run() as it loads.
     yield

@@ -1,14 +1,27 @@
 """The `limits` section of the config."""
 
+from decimal import Decimal
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from agentserver import project
 from agentserver.project.env import ConfigError
 
 _Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
+_Tokens = Annotated[int, Field(ge=1, le=10**15, strict=True)]
+
+
+def _as_written(given: Any) -> Decimal:
+    """A JSON number as the decimal that was typed, so that 0.1 is exactly a tenth."""
+    if isinstance(given, bool) or not isinstance(given, int | float):
+        raise ValueError("expected a number of US dollars, such as 2.5, without quotes or a sign")
+    return Decimal(str(given))
+
+
+Dollars = Annotated[Decimal, Field(ge=0, le=10**9), BeforeValidator(_as_written)]
+_Cost = Annotated[Decimal, Field(gt=0, le=10**9), BeforeValidator(_as_written)]
 
 
 class GraphLimits(project.StrictSection):
@@ -21,6 +34,9 @@ class GroupLimits(GraphLimits):
 
 class RunLimits(project.StrictSection):
     max_depth: Annotated[int, Field(ge=1, le=100, strict=True)] = 20
+    max_tokens: _Tokens | None = None
+    """Input and output together, over all of a run's attempts."""
+    max_cost_usd: _Cost | None = None
 
 
 class Limits(project.StrictSection):
