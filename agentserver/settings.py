@@ -133,6 +133,7 @@ INSTALLED_APPS = [
     "webhooks",
     "runs",
     "runs.feedback",
+    "runs.steps",
     "crons",
     "agentserver.protocols.invocations",
     "agentserver.console",

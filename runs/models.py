@@ -52,6 +52,7 @@ class Cause(models.TextChoices):
     LOST_LEASE = "lost_lease"
     SHUTDOWN = "shutdown"
     PARENT = "parent", "Parent stopped"
+    LIMIT = "limit", "Limit reached"
 
 
 class Admitted(NamedTuple):

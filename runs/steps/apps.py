@@ -1,0 +1,7 @@
+"""The steps app."""
+
+from django.apps import AppConfig
+
+
+class StepsConfig(AppConfig):
+    name = "runs.steps"
