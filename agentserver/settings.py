@@ -55,6 +55,7 @@ AUDIT_RETENTION_DAYS = env.integer("AGENTSERVER_AUDIT_RETENTION_DAYS", 365, leas
 # Behind a proxy that ends TLS, the browser's origin is not the one that this server sees.
 CSRF_TRUSTED_ORIGINS = ["/".join(PUBLIC_URL.split("/")[:3])] if PUBLIC_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https://")
+CSRF_FAILURE_VIEW = "agentserver.console.refusals.stale_form"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword")

@@ -9,18 +9,19 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from agentserver.api.errors import NotFound
-from agentserver.console import audit, display, filters, followups
-from agentserver.console.actions import ActionResult, action
+from agentserver.api.errors import Conflict, NotFound
+from agentserver.console import audit, display, filters, followups, questions, stopping
+from agentserver.console.actions import ActionResult, NeedsConfirmation, action
 from agentserver.console.models import StaffAction
 from agentserver.console.pages import interruptions
 from agentserver.console.readonly import ReadOnlyAdmin
 from agentserver.console.site import page, render
 from agentserver.console.tables import TableAdmin, related
-from runs import operations
 from runs.feedback.models import Feedback
 from runs.models import CancelAction, IdempotencyKey, Lease, Run, RunStatus, Transition
 from runs.queue import overview
+from threads import access
+from threads.questions import answerable
 from webhooks.models import Delivery
 
 _PAGE = "runs_run_change"
@@ -66,6 +67,9 @@ class RunAdmin(TableAdmin):
         return {
             "why_waiting": row.status == RunStatus.PENDING and overview.why_waiting(row),
             "retriable": row.status in followups.RETRIABLE,
+            "retried": row.status in followups.RETRIABLE and followups.retry_of(row.pk),
+            "stopping": stopping.under_way(row),
+            "asks": _still_asks(row),
             "stop": interruptions.stopped_runs().filter(run_id=row.pk).first(),
             "tables": {
                 "History": of_run(Transition, "at", "status", "cause", "actor"),
@@ -92,8 +96,10 @@ def cancel(request: HttpRequest, pk: UUID) -> ActionResult:
 
 @page("runs/<uuid:pk>/rollback/confirm/", "confirm_rollback", "console.rollback_run")
 def confirm_rollback(request: HttpRequest, pk: UUID) -> HttpResponse:
+    if (run := _run(pk)).finished:
+        raise Conflict("The run has ended already, so it cannot be rolled back.")
     title = f"Roll back run {display.short(pk)}?"
-    return render(request, "console/rollback.html", title, run=_run(pk))
+    return render(request, "console/rollback.html", title, run=run)
 
 
 @action("runs/<uuid:pk>/rollback/", "rollback_run", back=_PAGE)
@@ -106,18 +112,42 @@ def roll_back(request: HttpRequest, pk: UUID) -> ActionResult:
 
 @action("runs/<uuid:pk>/retry/", "retry_run", back=_PAGE)
 def retry(request: HttpRequest, pk: UUID) -> ActionResult:
-    again = followups.retry(request, _run(pk))
+    if not (thread := access.try_lock((run := _run(pk)).thread_id)):
+        raise access.not_found(run.thread_id)
+    was_warned = request.POST.get("seen") == followups.state_token(thread)
+    if followups.retry_warnings(run, thread) and not was_warned:
+        raise NeedsConfirmation(display.admin_url("confirm_retry", pk))
+    again = followups.retry(request, run, thread)
     return ActionResult("This is the new run.", display.admin_url(_PAGE, again.pk))
 
 
+@page("runs/<uuid:pk>/retry/confirm/", "confirm_retry", "console.retry_run")
+def confirm_retry(request: HttpRequest, pk: UUID) -> HttpResponse:
+    thread = access.find((run := _run(pk)).thread_id, discarded=True)
+    may_read = request.user.has_perm("threads.view_thread")
+    return render(
+        *(request, "console/retry.html", f"Retry run {display.short(pk)}?"),
+        run=run,
+        warnings=followups.retry_warnings(run, thread),
+        questions=questions.from_interrupts(thread.interrupts) if may_read else [],
+        seen=followups.state_token(thread),
+    )
+
+
+def _still_asks(run: Run) -> bool:
+    """Whether the run left its thread with a question that nobody has answered since."""
+    waiting = answerable().filter(pk=run.thread_id, checkpoint_id=run.checkpoint_id)
+    return run.status == RunStatus.SUCCESS and waiting.exists()
+
+
 def _stop(request: HttpRequest, run: Run, how: str, name: str) -> None:
-    operations.cancel(audit.caller(request), run.thread_id, [run.pk], how)
+    stopping.stop(request, run.thread_id, run.pk, how)
     audit.record(request, name, f"Run {run.pk}", thread_id=run.thread_id, run_id=run.pk)
 
 
 def _run(pk: UUID) -> Run:
     if not (run := Run.objects.defer("kwargs", "private").filter(pk=pk).first()):
-        raise NotFound(f"Run {pk} is gone.")
+        raise NotFound(f"There is no run {pk}. It may have been rolled back or deleted.")
     return run
 
 

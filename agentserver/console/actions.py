@@ -1,18 +1,15 @@
-"""The decorator for admin buttons that change something."""
+"""Admin buttons that change something: each takes effect once, or says why it did not."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 from django.contrib import messages
-from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_POST
 from rest_framework.exceptions import APIException
 
-from agentserver.api.errors import describe_error
-from agentserver.console import display, site
+from agentserver.console import display, refusals, repeats, site
 
 
 class ActionResult(NamedTuple):
@@ -22,8 +19,17 @@ class ActionResult(NamedTuple):
     url: str | None = None
 
 
-def action(route: str, name: str, back: str) -> Callable[[Callable[..., ActionResult]], site.View]:
-    """Serve a POST that needs the permission `console.<name>`, in one transaction.
+class NeedsConfirmation(Exception):
+    """Undoes an action, and leads to the page that warns of what it would do."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+
+def action(
+    route: str, name: str, back: str, permission: str | None = None
+) -> Callable[[Callable[..., ActionResult]], site.View]:
+    """Serve a POST with `perform`. It needs `permission`, which is `console.<name>` by default.
 
     `back` names the page where a refusal is shown. It takes the route's `pk`, if there is one.
     """
@@ -32,15 +38,30 @@ def action(route: str, name: str, back: str) -> Callable[[Callable[..., ActionRe
         @wraps(work)
         def view(request: HttpRequest, **row: Any) -> HttpResponse:
             origin = display.admin_url(back, *row.values())
-            try:
-                with transaction.atomic():
-                    done = work(request, **row)
-            except APIException as error:
-                messages.error(request, f"Nothing was done. {describe_error(error)[1]}")
+            if request.method != "POST":
+                messages.error(request, refusals.NEEDS_A_BUTTON)
                 return redirect(origin)
-            messages.success(request, done.message)
-            return redirect(done.url or origin)
+            return perform(request, origin, partial(work, request, **row))
 
-        return site.page(route, name, f"console.{name}")(require_POST(view))
+        return site.page(route, name, permission or f"console.{name}")(view)
 
     return declare
+
+
+def perform(
+    request: HttpRequest,
+    origin: str,
+    work: Callable[[], ActionResult],
+    refused: str = "Nothing was done.",
+) -> HttpResponse:
+    """Do a form's work once, in one transaction, and show the result or the refusal."""
+    try:
+        with repeats.once(request, origin) as receipt:
+            done = work()
+            receipt.url = done.url or origin
+    except NeedsConfirmation as warning:
+        return redirect(warning.url)
+    except APIException as error:
+        return refusals.notice(request, error, origin, refused)
+    messages.success(request, done.message)
+    return redirect(receipt.url)

@@ -1,12 +1,14 @@
 """Runs that staff start on a user's behalf: answers to interrupts, and retries."""
 
+from datetime import datetime
+from typing import NamedTuple
 from uuid import UUID
 
 from django.http import HttpRequest
 
-from agentserver.api.errors import Conflict, NotFound
+from agentserver.api.errors import Conflict
 from agentserver.auth import callers
-from agentserver.console import audit
+from agentserver.console import audit, reading
 from agentserver.console.models import StaffAction
 from agentserver.encoding import Json
 from agentserver.graphs import runconfig
@@ -17,7 +19,7 @@ from runs import admission
 from runs.models import Run, RunStatus, Strategy
 from runs.serializers import run_options
 from threads import access
-from threads.models import Thread
+from threads.models import Thread, ThreadStatus
 
 RETRIABLE = (RunStatus.ERROR, RunStatus.TIMEOUT, RunStatus.INTERRUPTED)
 
@@ -25,6 +27,15 @@ _INHERITED = (
     *("stream_mode", "interrupt_before", "interrupt_after", "durability", "webhook"),
     *("feedback_keys", "langsmith_tracer"),
 )
+_STARTED = "Started run "
+
+
+class Retry(NamedTuple):
+    """Who retried a run and when, and the run that this started."""
+
+    staff: str
+    at: datetime
+    run_id: str
 
 
 def last_run(thread: Thread) -> Run | None:
@@ -63,18 +74,41 @@ def resume(request: HttpRequest, thread: Thread, answers: Json | None, note: str
     return run
 
 
-def retry(request: HttpRequest, run: Run) -> Run:
-    """Start a failed or stopped run again. Each run can be retried once."""
-    if not (thread := access.try_lock(run.thread_id)):
-        raise NotFound("The run's thread is gone.")
-    if run.status not in RETRIABLE:
-        raise Conflict("Only a run that failed or was stopped can be retried.")
-    if earlier := StaffAction.objects.filter(action="retry", run_id=run.pk).first():
-        raise Conflict(f"{earlier.staff} has retried this run already.")
-    again = _start(request, run, None if thread.discarded else thread.pk, _retry_input(run, thread))
-    note = f"Started run {again.pk}."
+def retry_of(run_id: UUID) -> Retry | None:
+    retries = StaffAction.objects.filter(action="retry", run_id=run_id)
+    found = retries.values_list("staff", "at", reading.RawJson("note")).first()
+    if not found:
+        return None
+    note = reading.decode_raw(found[2])
+    return Retry(found[0], found[1], note.removeprefix(_STARTED).removesuffix("."))
+
+
+def retry(request: HttpRequest, run: Run, thread: Thread) -> Run:
+    """Start a failed or stopped run again, on its locked thread. Each can be retried once."""
+    given = _retry_input(run, thread)
+    again = _start(request, run, None if thread.discarded else thread.pk, given)
+    note = f"{_STARTED}{again.pk}."
     audit.record(request, "retry", f"Run {run.pk}", note, thread_id=thread.pk, run_id=run.pk)
     return again
+
+
+def retry_warnings(run: Run, thread: Thread) -> list[str]:
+    """What a retry would do that staff may not expect. It raises if no retry is possible."""
+    if not (given := _retry_input(run, thread)) or thread.discarded:
+        return []
+    warnings = []
+    if thread.waiting_since and (given["command"] or {}).get("resume") is not None:
+        warnings.append("A request is waiting. The retry sends it this run's answer again.")
+    elif thread.waiting_since:
+        warnings.append(
+            "A request is waiting for an answer. The retry discards it, and leaves any tool "
+            "calls in it unanswered."
+        )
+    elif thread.resting_status == ThreadStatus.INTERRUPTED and given["input"]:
+        warnings.append("The thread is paused partway. The retry discards its remaining steps.")
+    if given["input"] and thread.runs.filter(created_at__gt=run.created_at).exists():
+        warnings.append("The thread has had newer runs. The retry sends this run's input again.")
+    return warnings
 
 
 def _retry_input(run: Run, thread: Thread) -> Json:
@@ -82,6 +116,12 @@ def _retry_input(run: Run, thread: Thread) -> Json:
 
     It is empty if the thread stands where the run left it, since input must not go in twice.
     """
+    if run.status not in RETRIABLE:
+        raise Conflict("Only a run that failed or was stopped can be retried.")
+    if earlier := retry_of(run.pk):
+        raise Conflict(f"{earlier.staff} has retried this run already.")
+    if thread.unfinished_runs:
+        raise Conflict("The thread has another run that has not ended. Wait for it, or cancel it.")
     head = {"thread_id": str(thread.pk), "checkpoint_ns": ""}
     stored = None if thread.discarded else backends.checkpointer().get_tuple({"configurable": head})
     if stored and stored.metadata.get("run_id") == str(run.pk):

@@ -17,6 +17,8 @@ class StaffAction(models.Model):
     subject = models.TextField(help_text="What was acted on.")
     thread_id = models.UUIDField(null=True)
     run_id = models.UUIDField(null=True)
+    # The audit row that a review is of. A review from 0.1.0 has none, and covers its whole run.
+    transition_id = models.BigIntegerField(null=True)
     note = JsonTextField(default=str)  # Text, in a field that is encrypted at rest.
 
     class Meta:
@@ -41,6 +43,22 @@ class StaffAction(models.Model):
 
     def __str__(self) -> str:
         return f"{self.staff}: {self.action} {self.subject}"
+
+
+class Receipt(models.Model):
+    """When a form last took effect, so that a repeat is known. See `console.repeats`."""
+
+    digest = models.TextField(primary_key=True, help_text="Of the form's address and fields.")
+    subject = models.TextField()
+    staff = models.TextField()
+    at = models.DateTimeField(db_index=True)
+    url = models.TextField(help_text="The page that showed the result.")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.staff}: {self.subject}"
 
 
 class RunTally(models.Model):

@@ -70,6 +70,13 @@ def sections(request: HttpRequest, apps: list[dict[str, Any]]) -> list[Section]:
     return [section for section in found if section.links]
 
 
+def section_url(request: HttpRequest) -> str:
+    """The sidebar's page that the request's page belongs to, or else the home page."""
+    links = [link for entries in _SECTIONS.values() for link in _links(request, entries)]
+    above = [link.url for link in links if _is_under(request.path, link.url)]
+    return max(above, key=len, default=reverse("admin:index"))
+
+
 def _is_project_app(app: dict[str, Any]) -> bool:
     module = installed.get_app_config(app["app_label"]).name
     return not (nameclashes.is_server_app(module) or module.startswith("django."))

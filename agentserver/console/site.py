@@ -5,19 +5,19 @@ from functools import wraps
 from http import HTTPStatus
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path
-from rest_framework.exceptions import APIException
+from django.urls import URLPattern, path, reverse
 
-from agentserver.api.errors import describe_error
-from agentserver.console import navigation, signin
+from agentserver.console import display, navigation, refusals, signin
 
 View = Callable[..., Any]
 
 _pages: list[tuple[str, str, View]] = []
+_REFUSAL_TITLES = {403: "Your account may not do this", 404: "There is nothing here"}
 
 
 def page(route: str, name: str, permission: str | None) -> Callable[[View], View]:
@@ -69,15 +69,22 @@ class ConsoleSite(admin.AdminSite):
         @wraps(view)
         def explaining(request: HttpRequest, *arguments: Any, **named: Any) -> Any:
             try:
-                return view(request, *arguments, **named)
-            except PermissionDenied as error:
-                status, reason = 403, str(error) or "Your account may not do this."
-            except APIException as error:
-                status, reason, _ = describe_error(error)
-            title = HTTPStatus(status).phrase
-            return render(request, "console/page.html", title, status=status, lead=reason)
+                response = view(request, *arguments, **named)
+            except refusals.REFUSALS as error:
+                return _refuse(request, *refusals.explain(error))
+            if response.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+                return _refuse(request, response.status_code, refusals.NEEDS_A_BUTTON)
+            return response
 
-        return super().admin_view(explaining, cacheable)
+        for_staff = super().admin_view(explaining, cacheable)
+
+        @wraps(for_staff)
+        def signed_in(request: HttpRequest, *arguments: Any, **named: Any) -> Any:
+            if request.method == "POST" and not self.has_permission(request):
+                return _sign_in_again(request) or for_staff(request, *arguments, **named)
+            return for_staff(request, *arguments, **named)
+
+        return signed_in
 
     def get_urls(self) -> list[Any]:
         pages: list[URLPattern] = [
@@ -88,3 +95,19 @@ class ConsoleSite(admin.AdminSite):
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
         context = super().each_context(request)
         return {**context, "navigation": navigation.sections(request, context["available_apps"])}
+
+
+def _refuse(request: HttpRequest, status: int, reason: str) -> HttpResponse:
+    """Show a refusal on the page that the person came from, or else on one of its own."""
+    title = _REFUSAL_TITLES.get(status, "This cannot be shown")
+    context = {"reason": reason, "onward": navigation.section_url(request)}
+    back = refusals.send_back(request, status, reason)
+    return back or render(request, "console/refusal.html", title, status=status, **context)
+
+
+def _sign_in_again(request: HttpRequest) -> HttpResponse | None:
+    """Lead through the sign-in page to a form's own page, since a POST cannot be resumed."""
+    if request.path == reverse("admin:logout") or not (url := refusals.came_from(request)):
+        return None
+    messages.warning(request, "Nothing was done, as you had been signed out. Please try again.")
+    return redirect(display.admin_url("login", next=url))

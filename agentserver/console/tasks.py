@@ -8,9 +8,11 @@ from django.utils import timezone
 
 from agentserver.background import periodic
 from agentserver.console import rollup
-from agentserver.console.models import StaffAction
+from agentserver.console.models import Receipt, StaffAction
 from runs.feedback.models import Feedback
 from runs.models import Transition
+
+_RECEIPTS_KEPT = timedelta(days=30)  # Longer than the session in which a page was opened.
 
 
 @periodic.task(every=10)
@@ -19,8 +21,9 @@ def roll_up_runs() -> None:
 
 
 def forget_what_is_old() -> None:
-    """Delete expired sessions, and audit rows that are past retention."""
+    """Delete expired sessions and receipts, and audit rows that are past retention."""
     periodic.delete_in_batches(Session.objects.filter(expire_date__lt=timezone.now()))
+    periodic.delete_in_batches(Receipt.objects.filter(at__lt=timezone.now() - _RECEIPTS_KEPT))
     if settings.AUDIT_RETENTION_DAYS:
         oldest = timezone.now() - timedelta(days=settings.AUDIT_RETENTION_DAYS)
         periodic.delete_in_batches(Transition.objects.filter(at__lt=oldest))

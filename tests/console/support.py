@@ -66,6 +66,11 @@ def words(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main)).split())
 
 
+def a_minute_passes(deployment):
+    """So that the next post is no double click."""
+    deployment.sql("UPDATE console_receipt SET at = at - interval '1 minute'")
+
+
 def say(text):
     return {"messages": [{"role": "user", "content": text}]}
 

@@ -1,8 +1,18 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID, uuid4
 
 import pytest
 
-from tests.console.support import at_rest, say, stop_of, stuck_in_a_tool, words
+from tests.console.support import (
+    a_minute_passes,
+    at_rest,
+    paused,
+    say,
+    stop_of,
+    stuck_in_a_tool,
+    words,
+)
 from tests.harness import eventually, free_port
 
 ID = UUID(int=0)
@@ -24,11 +34,12 @@ def test_each_action_needs_its_permission_and_its_subject(auditor, operator, pat
 
 def test_cancelling(deployment, client, operator):
     thread_id, run_id = stuck_in_a_tool(client)
-    operator.get(f"runs/{run_id}/cancel/", 405)
+    assert "needs a click on its button" in operator.read(f"runs/{run_id}/cancel/")
     operator.post(f"runs/{run_id}/cancel/")
     assert "Cause Staff Stopped by olivia" in operator.read(stop_of(deployment, run_id))
     assert client.runs.get(thread_id, run_id)["status"] == "interrupted"
-    assert "Nothing was done" in words(operator.post(f"runs/{run_id}/cancel/"))
+    a_minute_passes(deployment)
+    assert "Nothing was done. The run has ended" in words(operator.post(f"runs/{run_id}/cancel/"))
     assert operator.read("console/staffaction/", run_id=run_id).count("olivia cancel") == 1
 
 
@@ -41,13 +52,14 @@ def test_rolling_back_warns_first(deployment, client, operator):
     assert "rollback Staff olivia" in operator.read(f"runs/run/{run_id}/")
 
 
-def test_a_retry_goes_on_from_the_failure_once(client, operator, thread_id):
+def test_a_retry_goes_on_from_the_failure_once(deployment, client, operator, thread_id):
     run_id = client.runs.create(thread_id, "flaky", input=say("hi"))["run_id"]
     assert at_rest(client, thread_id)["status"] == "error"
     assert "The supplier is down." in operator.read(f"runs/run/{run_id}/")
     operator.post(f"runs/{run_id}/retry/")
     values = at_rest(client, thread_id)["values"]
     assert (len(values["messages"]), values["seen"]) == (1, "carol")
+    a_minute_passes(deployment)
     assert "olivia has retried this run" in words(operator.post(f"runs/{run_id}/retry/"))
     assert len(client.runs.list(thread_id)) == 2
 
@@ -98,3 +110,61 @@ def test_redelivering_a_webhook(deployment, operator):
     attempts = "SELECT 1 FROM webhooks_attempt WHERE delivery_id = %s"
     eventually(lambda: deployment.sql(attempts, [delivery_id]))
     assert "olivia redeliver" in operator.read("console/staffaction/", run_id=delivery_id)
+
+
+def opened(staff, path):
+    """The hidden field that says when a page's forms were shown."""
+    return re.search(r'name="opened" value="(.+?)"', staff.get(path).text)[1]
+
+
+def test_a_form_takes_effect_once_whoever_sends_it(deployment, client, staff, thread_id):
+    cron = client.crons.create_for_thread(thread_id, "asks", schedule="@yearly", input=say("hi"))
+    page, fire = f"crons/cron/{cron['cron_id']}/", f"crons/{cron['cron_id']}/fire/"
+    people = [staff("olivia"), staff("omar")] * 2
+    stale = opened(people[0], page)
+    with ThreadPoolExecutor(len(people)) as pool:
+        told = list(pool.map(lambda each: words(each.post(fire, opened=stale)), people))
+    assert sum("did this already" in text for text in told) == 3
+    assert "did this already" in words(staff("admin").post(fire, opened=stale))
+    assert len(client.runs.list(thread_id)) == 1
+
+    move = "UPDATE console_receipt SET at = now() + %s::interval WHERE subject = %s"
+    deployment.sql(move, ["1 hour", f"/admin/{page}"])  # However slow this test, it was just now.
+    assert "did this already" in words(people[0].post(fire, opened="2999-01-01"))
+    deployment.sql(move, ["-1 minute", f"/admin/{page}"])
+    assert "is queued" in words(people[0].post(fire, opened=opened(people[0], page)))
+    assert len(client.runs.list(thread_id)) == 2
+    client.threads.delete(thread_id)
+
+
+def test_a_quick_change_of_mind_is_no_double_click(client, operator):
+    cron_id = client.crons.create("asks", schedule="@yearly", input=say("hi"))["cron_id"]
+    for form in ({}, {"resume": ""}, {}):
+        assert "already" not in words(operator.post(f"crons/{cron_id}/pause/", **form))
+    client.crons.delete(cron_id)
+
+
+def test_a_cancel_does_not_soften_a_rollback(deployment, client, staff, operator, thread_id):
+    run_id = client.runs.create(thread_id, "support", after_seconds=3600)["run_id"]
+    # No worker holds it, so it stays as a run that is slow to stop would.
+    deployment.sql("UPDATE runs_run SET status = 'running' WHERE run_id = %s", [run_id])
+    staff("omar").post(f"runs/{run_id}/rollback/")
+    page = words(operator.post(f"runs/{run_id}/cancel/"))
+    client.threads.delete(thread_id)
+    assert "Nothing was done. The run is already being rolled back by omar." in page
+    assert "stays" not in page and "Cancel run" not in page
+    actions = "SELECT action FROM console_staffaction WHERE run_id = %s"
+    assert deployment.sql(actions, [run_id]) == [("roll back",)]
+
+
+def test_a_warning_does_not_cover_a_request_that_came_after_it(client, operator):
+    thread_id = paused(client, "support", say("Hello"))
+    run_id = client.runs.create(thread_id, "support", input=say("3?"), after_seconds=99)["run_id"]
+    client.runs.cancel(thread_id, run_id)
+    client.runs.wait(thread_id, "support", input=say("Hello again"))
+    warning = operator.post(f"runs/{run_id}/retry/")
+    assert "has had newer runs" in words(warning) and "discards" not in words(warning)
+    client.runs.wait(thread_id, "support", input=say("Refund order 7"))
+    seen = re.search(r'name="seen" value="(.+?)"', warning.text)[1]
+    assert "The retry discards it" in words(operator.post(f"runs/{run_id}/retry/", seen=seen))
+    assert len(client.runs.list(thread_id)) == 4

@@ -33,6 +33,11 @@ def test_every_linked_page_opens_escaped_and_without_secrets(deployment, client,
             assert response.status_code == 200 or gone, path  # Audit rows outlive their subjects.
             for hidden in (MARKUP, "config-secret", "users-own-secret"):
                 assert hidden not in response.text, path
+            forms = re.findall(
+                r"(?s)<form[^>]* action=.*?</form>", response.text.split("<main")[-1]
+            )
+            if "/playground/" not in path:  # Its script sends the forms.
+                assert all('name="opened"' in form for form in forms if '"post"' in form), path
             waiting += sorted(links(response))
     assert {"/admin/threads/thread//checkpoints/", "/admin/crons/cron//"} < {*shapes}
 

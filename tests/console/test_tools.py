@@ -21,7 +21,7 @@ from agentserver.console.tools import operations as registry
 from assistants import operations as assistants
 from runs import admission
 from runs.serializers import RunCreate
-from tests.console.support import say, words
+from tests.console.support import a_minute_passes, say, words
 from threads import operations as threads
 
 PLAYGROUND, PRODUCTION = STAGES = ("playground", "production")
@@ -230,23 +230,29 @@ def test_a_bad_definition_is_refused_by_field(author, wrong):
     assert refusal.value.detail.keys() == wrong.keys()
 
 
-def test_the_pages_explain_refusals_and_keep_text_as_text(operator, auditor, staff):
+def test_the_pages_explain_refusals_and_keep_text_as_text(deployment, operator, auditor, staff):
     typed = {"name": uuid4().hex, "description": "<i>Mine</i>", "kind": "builtin", "scopes": "<u>"}
     refused = operator.post("tools/tool/new/", 422, **typed, schema="{")
-    assert "schema: not valid JSON" in words(refused)
+    assert "Schema: not valid JSON" in words(refused)
     assert "<i>Mine</i>" in words(refused)
     typed["schema"] = json.dumps(SCHEMA)
     path = str(operator.post("tools/tool/new/", **typed).url)
+    a_minute_passes(deployment)
     operator.post("tools/tool/new/", 409, **typed)
     operator.post(f"{path}edit/", 409, **typed, seen=1)
 
     approval = {"stage": PRODUCTION, "verdict": "approved", "seen": 1, "note": "<i>Fine</i>"}
-    assert "someone else" in words(operator.post(f"{path}review/", 403, **approval))
+    assert "done. You wrote or edited" in words(operator.post(f"{path}review/", **approval))
     auditor.post(f"{path}review/", 403, **approval)
-    operator.post(f"{path}attach/", 409, stage=PRODUCTION, assistant_id="agent")
+
+    def attach(assistant, stage=PRODUCTION):
+        return words(operator.post(f"{path}attach/", stage=stage, assistant_id=assistant))
+
+    assert "is not approved" in attach("agent")
     staff("omar").post(f"{path}review/", **approval)
-    operator.post(f"{path}attach/", 404, stage=PRODUCTION, assistant_id=str(uuid4()))
-    operator.post(f"{path}attach/", 422, stage="other", assistant_id="agent")
+    assert "There is no assistant" in attach(str(uuid4()))
+    assert "No assistant is named “Nobody”" in attach("Nobody")
+    assert 'Stage: "other" is not a valid choice' in attach("agent", "other")
     for shown in (auditor.get(path), auditor.get("tools/tool/"), operator.get(f"{path}edit/")):
         assert "<i>Mine</i>" in words(shown)
         assert "<i>" not in shown.text and "<u>" not in shown.text

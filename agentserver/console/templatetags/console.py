@@ -1,8 +1,9 @@
 """Template filters that render values with `console.display`."""
 
 from django import template
+from django.utils.html import format_html
 
-from agentserver.console import display
+from agentserver.console import display, repeats
 
 register = template.Library()
 
@@ -19,3 +20,10 @@ register.filter(display.short)
 def line(value: object) -> str:
     """A value as JSON on one line."""
     return display.as_json(value, None)
+
+
+@register.simple_tag(takes_context=True)
+def once(context: template.Context) -> str:
+    """The hidden field by which a form that is sent twice takes effect once."""
+    opened = repeats.stamp(context["request"])
+    return format_html('<input type="hidden" name="{}" value="{}">', repeats.FIELD, opened)

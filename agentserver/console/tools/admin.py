@@ -1,5 +1,6 @@
 """The tool registry's pages: adding, editing, reviewing and attaching tools."""
 
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -7,13 +8,14 @@ from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
-from django.views.decorators.http import require_POST
+from django.utils.html import format_html
 from rest_framework import serializers
 from rest_framework.exceptions import APIException
 
-from agentserver.api.errors import describe_error
+from agentserver.api.errors import Invalid
 from agentserver.api.serializers import Options, Text, validated
-from agentserver.console import display, filters, formtext
+from agentserver.console import display, filters, formtext, refusals, repeats
+from agentserver.console.actions import ActionResult, action
 from agentserver.console.site import page, render
 from agentserver.console.tables import TableAdmin
 from agentserver.console.tools import operations
@@ -28,9 +30,11 @@ from agentserver.console.tools.models import (
 )
 from agentserver.encoding import Json
 from assistants import operations as assistants
+from assistants.models import Assistant
 
 _BLANK = {"schema": {"type": "object", "properties": {}}, "scopes": []}
 _MOST_ATTACHMENTS = 200
+_PAGE = "tools_tool_change"
 
 
 class SeenRevision(Options):
@@ -50,7 +54,14 @@ class AttachOptions(Options):
     assistant_id = Text()
 
     def validate_assistant_id(self, reference: str) -> UUID:
-        return assistants.id_of(reference.strip())
+        """Take an id, a graph's name, or the name of just one assistant."""
+        with suppress(Invalid):
+            return assistants.id_of(reference.strip())
+        named = Assistant.objects.filter(name__iexact=reference.strip())
+        if len(found := list(named.values_list("pk", flat=True)[:2])) != 1:
+            some = "Several assistants are" if found else "No assistant is"
+            raise Invalid(f"{some} named “{reference}”. Choose from the list, or paste an id.")
+        return found[0]
 
 
 @admin.register(Tool)
@@ -95,10 +106,10 @@ class ToolAdmin(TableAdmin):
         return display.clipped(", ".join(tool.latest.scopes), display.LONGEST_CELL)
 
     def show_playground(self, tool: Tool) -> str:
-        return display.badge(tool.state(Stage.PLAYGROUND))
+        return _standing(tool, Stage.PLAYGROUND)
 
     def show_production(self, tool: Tool) -> str:
-        return display.badge(tool.state(Stage.PRODUCTION))
+        return _standing(tool, Stage.PRODUCTION)
 
 
 @admin.register(Revision)
@@ -138,6 +149,15 @@ class AttachmentAdmin(TableAdmin):
         return Attachment.objects.select_related("tool")
 
 
+def _standing(tool: Tool, stage: Stage) -> str:
+    """The latest revision's verdict, and any earlier revision that runs get meanwhile."""
+    verdict, in_force = display.badge(tool.state(stage)), tool.in_force(stage)
+    if not in_force or in_force == tool.latest:
+        return verdict
+    both = '<div>Revision {} {}</div><div class="quiet">Revision {} {}</div>'
+    return format_html(both, in_force.number, display.badge("in use"), tool.latest.number, verdict)
+
+
 def _stage_summary(request: HttpRequest, tool: Tool, stage: Stage) -> Json:
     attached = tool.attachments.filter(stage=stage).order_by("pk")
     return {
@@ -154,10 +174,7 @@ def _stage_summary(request: HttpRequest, tool: Tool, stage: Stage) -> Json:
 def add(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
         return _form(request, None, _to_form_fields(_BLANK))
-    try:
-        return _saved(request, operations.create(request, _from_form_fields(request.POST)))
-    except APIException as error:
-        return _form(request, None, request.POST, error)
+    return _save(request, None)
 
 
 @page("tools/tool/<int:pk>/edit/", "edit_tool", "tools.edit_tool")
@@ -167,34 +184,47 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
         return _form(
             request, tool, {**_to_form_fields(tool.latest.content), "seen": tool.latest.number}
         )
-    try:
-        seen = validated(SeenRevision, request.POST)["seen"]
-        operations.edit(request, pk, seen, _from_form_fields(request.POST))
-    except APIException as error:
-        return _form(request, tool, request.POST, error)
-    return _saved(request, tool)
+    return _save(request, tool)
 
 
-@page("tools/tool/<int:pk>/review/", "review_tool", "tools.view_tool")
-@require_POST
-def review(request: HttpRequest, pk: int) -> HttpResponse:
+@action("tools/tool/<int:pk>/review/", "review_tool", _PAGE, "tools.view_tool")
+def review(request: HttpRequest, pk: int) -> ActionResult:
     given = validated(ReviewOptions, request.POST)
     operations.review(request, pk, **given)
-    return _back(request, pk, f"{given['verdict'].title()} for {given['stage']}.")
+    in_force = operations.find(pk).in_force(given["stage"])
+    is_rejected = given["verdict"] == Verdict.REJECTED
+    kept = f" Runs still get revision {in_force.number}." if in_force and is_rejected else ""
+    return ActionResult(f"{given['verdict'].title()} for {given['stage']}.{kept}")
 
 
-@page("tools/tool/<int:pk>/attach/", "attach_tool", "tools.attach_tool")
-@require_POST
-def attach(request: HttpRequest, pk: int) -> HttpResponse:
+@action("tools/tool/<int:pk>/attach/", "attach_tool", _PAGE, "tools.attach_tool")
+def attach(request: HttpRequest, pk: int) -> ActionResult:
     operations.attach(request, pk, **validated(AttachOptions, request.POST))
-    return _back(request, pk, "Attached. New runs get this tool.")
+    return ActionResult("Attached. New runs get this tool.")
 
 
-@page("tools/tool/<int:pk>/detach/", "detach_tool", "tools.attach_tool")
-@require_POST
-def detach(request: HttpRequest, pk: int) -> HttpResponse:
+@action("tools/tool/<int:pk>/detach/", "detach_tool", _PAGE, "tools.attach_tool")
+def detach(request: HttpRequest, pk: int) -> ActionResult:
     operations.detach(request, pk, **validated(AttachOptions, request.POST))
-    return _back(request, pk, "Detached.")
+    return ActionResult("Detached.")
+
+
+def _save(request: HttpRequest, tool: Tool | None) -> HttpResponse:
+    """Add a tool or a revision. A refusal is shown on the form, which keeps what was typed."""
+    try:
+        with repeats.once(request, request.path) as receipt:
+            given = _from_form_fields(request.POST)
+            if tool:
+                seen = validated(SeenRevision, request.POST)["seen"]
+                operations.edit(request, tool.pk, seen, given)
+            saved = tool or operations.create(request, given)
+            receipt.url = display.admin_url(_PAGE, saved.pk)
+    except repeats.Repeated as repeat:
+        return refusals.notice(request, repeat, request.path)
+    except APIException as error:
+        return _form(request, tool, request.POST, error)
+    messages.success(request, "Saved. It now waits for someone else's review.")
+    return redirect(receipt.url)
 
 
 def _to_form_fields(content: Json) -> Json:
@@ -214,16 +244,7 @@ def _from_form_fields(typed: QueryDict) -> Json:
 def _form(
     request: HttpRequest, tool: Tool | None, typed: Any, error: APIException | None = None
 ) -> HttpResponse:
-    status, problem, _ = describe_error(error) if error else (200, "", None)
+    status, problem = refusals.explain(error) if error else (200, "")
     title = f"Edit {tool.name}" if tool else "New tool"
     context = {"tool": tool, "typed": typed, "problem": problem, "kinds": Kind.choices}
     return render(request, "tools/form.html", title, status=status, **context)
-
-
-def _saved(request: HttpRequest, tool: Tool) -> HttpResponse:
-    return _back(request, tool.pk, "Saved. It now waits for someone else's review.")
-
-
-def _back(request: HttpRequest, pk: int, message: str) -> HttpResponse:
-    messages.success(request, message)
-    return redirect(display.admin_url("tools_tool_change", pk))
