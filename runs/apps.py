@@ -27,10 +27,12 @@ class RunsConfig(AppConfig):
 
 @asynccontextmanager
 async def _checked_config(role: lifespan.Role) -> AsyncIterator[None]:
+    from runs.execution import replies
     from runs.queue import limits, priority
     from runs.steps import prices
 
     limits.config()
     prices.config()
+    replies.config()
     await asyncio.to_thread(priority.handler)  # A module may call asyncio.run() as it loads.
     yield

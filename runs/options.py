@@ -7,6 +7,8 @@ from uuid import UUID
 from agentserver.encoding import Json
 from agentserver.graphs.interface import Breakpoints, Durability
 
+KEEP_STOPPED_ANSWER = "keep_stopped_answer"
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExecutionOptions:
@@ -21,6 +23,7 @@ class ExecutionOptions:
     interrupt_after: Breakpoints | None = None
     durability: Durability = "async"
     strict_resume: bool = False
+    keep_stopped_answer: bool | None = None
     webhook: str | None = None
     feedback_keys: list[str] | None = None
     langsmith_tracer: Json | None = None

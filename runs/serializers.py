@@ -19,10 +19,10 @@ from agentserver.api.serializers import (
     validated,
 )
 from agentserver.encoding import Json
-from agentserver.graphs.runconfig import Config
+from agentserver.graphs.runconfig import Config, without
 from runs.feedback.serializers import FeedbackKeys
 from runs.models import CancelAction, Run, RunStatus, Strategy
-from runs.options import RunOptions
+from runs.options import KEEP_STOPPED_ANSWER, RunOptions
 from threads.commands import CommandShape
 from threads.serializers import AtCheckpoint, Checkpoint
 from webhooks import policy
@@ -86,6 +86,11 @@ class RunFields(AtCheckpoint):
     durability = serializers.ChoiceField(["sync", "async", "exit"], required=False)
     checkpoint_during = serializers.BooleanField(required=False)
     strict_resume = serializers.BooleanField(default=False)
+    keep_stopped_answer = serializers.BooleanField(
+        required=False,
+        help_text="If the run is cancelled, keep the text that it had streamed as an AI message. "
+        "It may also be sent in config.configurable.",
+    )
     multitask_strategy = serializers.ChoiceField(Strategy.values, default=Strategy.ENQUEUE.value)
     if_not_exists = serializers.ChoiceField(["reject", "create"], default="reject")
     on_completion = serializers.ChoiceField(["delete", "keep"], default="delete")
@@ -113,6 +118,7 @@ class RunFields(AtCheckpoint):
         given = super().validate(given)
         if given.get("command"):
             given.pop("input", None)  # Chat clients send the whole conversation with an answer.
+        self._lift_keep_stopped_answer(given)
         if "checkpoint" not in given and (
             configurable := given.get("config", {}).get("configurable")
         ):
@@ -122,6 +128,17 @@ class RunFields(AtCheckpoint):
                 raise serializers.ValidationError({"config.configurable": error.detail}) from None
         given.setdefault("durability", "async" if given.get("checkpoint_during", True) else "exit")
         return given
+
+    def _lift_keep_stopped_answer(self, given: Json) -> None:
+        """Take the option out of the config, where the SDKs send it for want of an argument."""
+        config = given.get("config", {})
+        if (wish := config.get("configurable", {}).get(KEEP_STOPPED_ANSWER)) is None:
+            return
+        if not isinstance(wish, bool):
+            where = f"config.configurable.{KEEP_STOPPED_ANSWER}"
+            raise serializers.ValidationError({where: "Must be true or false."})
+        given["config"] = without(config, KEEP_STOPPED_ANSWER)
+        given.setdefault(KEEP_STOPPED_ANSWER, wish)
 
 
 class RunCreate(RunFields):

@@ -14,6 +14,7 @@ from agentserver.events.writer import AttemptLog
 from runs.claiming import Claim
 from runs.execution.leftovers import Work
 from runs.execution.listener import AttemptListener
+from runs.execution.replies import Replies
 from threads.checkpoints.api import Fence
 
 # FOR SHARE, so that whoever takes the run over waits for a write in flight, and sees it.
@@ -44,6 +45,8 @@ class Attempt:
         """Gives the cause, once something has asked the attempt to stop."""
         self.private_keys: list[str] | None = None
         """Known once the graph is built."""
+        self.replies: Replies | None = None
+        """What it has streamed, if the run keeps a stopped answer."""
         self.unfinished: set[Work] = set()
         """The graph's task, and its synchronous code that is under way."""
         self.let_go = False

@@ -16,7 +16,7 @@ from agentserver import compat, graphs
 from agentserver.encoding import Json
 from agentserver.graphs import Graph, StreamOptions, runconfig
 from agentserver.project import env
-from runs.execution import resumption, toolcalls
+from runs.execution import replies, resumption, toolcalls
 from runs.execution.attempt import Attempt
 from runs.execution.translation import Translator
 from runs.models import Run
@@ -45,6 +45,8 @@ class Driver:
     async def execute(self) -> Summary:
         await clock.wait_until_after(self.attempt.claim.head_checkpoint_id)
         config = self.config()
+        if replies.are_kept(self.run):
+            self.attempt.replies = replies.Replies(config, self.options.subgraphs)
         saver = checkpoints.for_run(self.attempt.fence, self._batch_key())
         opened = graphs.opened(
             self.run.graph_id,
@@ -98,7 +100,7 @@ class Driver:
 
     async def with_tool_calls_closed(self, graph: Graph, head: Any, given: Any) -> Any:
         left_unfinished = self.attempt.claim.thread_status != ThreadStatus.IDLE
-        if not (settings.CLOSE_DANGLING_TOOL_CALLS and left_unfinished):
+        if not (left_unfinished and (settings.CLOSE_DANGLING_TOOL_CALLS or self.attempt.replies)):
             return given
         return await toolcalls.closed(graph, head, self.options.checkpoint, given)
 
@@ -124,6 +126,8 @@ class Driver:
         parts = graph.stream(input, config, translator.asking(self.stream_options()))
         async with aclosing(parts):
             async for part in parts:
+                if self.attempt.replies:
+                    self.attempt.replies.take(part)
                 translator.take(part)
                 await self.attempt.keep_pace()
         return translator.final_state(graph)

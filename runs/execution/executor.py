@@ -14,7 +14,7 @@ from agentserver.encoding import error_json
 from agentserver.runtime import calling_run
 from runs import last_state, lifecycle, telemetry
 from runs.audit import Reason
-from runs.execution import drivers, leftovers, whereabouts
+from runs.execution import drivers, leftovers, stopped, whereabouts
 from runs.execution.attempt import Attempt
 from runs.execution.refusals import Refusal
 from runs.feedback import tokens
@@ -87,7 +87,7 @@ async def _run_until_stopped(attempt: Attempt) -> Outcome | None:
             return lifecycle.timed_out()
         case Cause.SHUTDOWN:
             return Outcome(RunStatus.PENDING, Reason(cause))
-    return Outcome(RunStatus.INTERRUPTED, Reason(cause))
+    return Outcome(RunStatus.INTERRUPTED, Reason(cause), summary=await stopped.keep_answer(attempt))
 
 
 async def _run_graph(attempt: Attempt) -> Outcome | None:

@@ -37,15 +37,15 @@ async def closed(graph: Graph, head: Any, checkpoint: Json | None, given: Any) -
     address = live.config["configurable"]
     stored = await graph.state({"configurable": {**head["configurable"], **address}})
     new = given["messages"] if isinstance(given["messages"], list) else [given["messages"]]
-    history = _messages(stored.values)
+    history = messages_in(stored.values)
     turn, later = _split_after_last_calls(history)
     if later and unanswered(turn) and await _can_be_replaced(graph):
         mended = _with_results_in_place(add_messages(history, new))
         return {**given, "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *mended]}
     supplied = {each.get("tool_call_id") for each in new if isinstance(each, dict)}
-    finished = {m.tool_call_id: m for m in _messages(live.values) if isinstance(m, ToolMessage)}
+    finished = {m.tool_call_id: m for m in messages_in(live.values) if isinstance(m, ToolMessage)}
     results = [
-        finished.get(call["id"]) or _failure(call)
+        finished.get(call["id"]) or failure(call)
         for call in unanswered(history)
         if call["id"] not in supplied
     ]
@@ -65,7 +65,7 @@ def _with_results_in_place(messages: Any) -> list[Any]:
     """Mend a history that went on past open calls: a result must directly follow its call."""
     turn, later = _split_after_last_calls(messages)
     late = {each.tool_call_id: each for each in later if isinstance(each, ToolMessage)}
-    results = [late.get(call["id"]) or _failure(call) for call in unanswered(turn)]
+    results = [late.get(call["id"]) or failure(call) for call in unanswered(turn)]
     return [*turn, *results, *(each for each in later if each not in results)]
 
 
@@ -78,12 +78,12 @@ async def _can_be_replaced(graph: Graph) -> bool:
         return False
 
 
-def _messages(values: Any) -> list[Any]:
+def messages_in(values: Any) -> list[Any]:
     try:
         return convert_to_messages(values["messages"])
     except (KeyError, TypeError, ValueError, NotImplementedError):
         return []  # This graph keeps something else under that name.
 
 
-def _failure(call: Any) -> ToolMessage:
+def failure(call: Any) -> ToolMessage:
     return ToolMessage(_NEVER_FINISHED, tool_call_id=call["id"], name=call["name"], status="error")

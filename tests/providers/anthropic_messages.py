@@ -31,7 +31,11 @@ def read(request):
     prompt, open_calls = model.Prompt(), set()
     for message in request["messages"]:
         blocks = model.parts(message["content"])
-        if message["role"] == "assistant" and blocks[:2] != _THINKING:
+        if (
+            message["role"] == "assistant"
+            and blocks[:2] != _THINKING
+            and not model.was_stopped(blocks)
+        ):
             raise Refused("`thinking` or `redacted_thinking` blocks cannot be modified")
         for block in blocks:
             model.refuse_unknown_fields(block, _BLOCKS[block["type"]])
@@ -67,7 +71,11 @@ def whole(reply):
         "type": "message",
         "role": "assistant",
         "model": "claude-sonnet-4-5",
-        "content": [*_THINKING, *(calls or [{"type": "text", "text": reply.text}])],
+        "content": [
+            *_THINKING,
+            *([{"type": "text", "text": reply.text}] if reply.text else []),
+            *calls,
+        ],
         "stop_reason": "tool_use" if calls else "end_turn",
         "stop_sequence": None,
         "usage": {"input_tokens": model.INPUT_TOKENS, "output_tokens": model.OUTPUT_TOKENS},

@@ -47,9 +47,18 @@ class _Handler(BaseHTTPRequestHandler):
             reply = model.reply_to(wire.read(request))
         except model.Refused as refusal:
             return self.answer(json.dumps(wire.error(str(refusal))), status=400)
+        if request.get("stream") and model.STALL in str(reply):
+            return self.stall(reply, _stream(wire, reply))
         if request.get("stream"):
             return self.answer(_stream(wire, reply), "text/event-stream")
         return self.answer(_checked(wire.WHOLE, wire.whole(reply)))
+
+    def stall(self, reply, stream):
+        model.stalled_texts.append(reply.text)
+        so_far = stream[: stream.rindex("\n\n", 0, stream.index(model.STALL)) + 2]
+        self.answer(so_far, "text/event-stream")
+        self.server.stalled.append(str(reply))
+        self.server.released[model.STALL].wait()
 
     def answer(self, body, content_type="application/json", status=200):
         with suppress(OSError):  # The run was cancelled.
@@ -69,6 +78,7 @@ class MockProvider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.released = defaultdict(threading.Event)
+        self.stalled = []
 
     def forecast(self, city):
         if city.startswith("Slow"):

@@ -8,6 +8,9 @@ from uuid import uuid4
 
 THOUGHT = 'They ask about the "weather" ☂.\n\n  I should check. '
 INPUT_TOKENS, OUTPUT_TOKENS = 11, 7
+STALL = "~"
+"""A streamed reply goes no further than this character."""
+stalled_texts = []
 
 
 class Refused(Exception):
@@ -42,8 +45,15 @@ def reply_to(prompt):
         return Reply(f"Forecast: {', '.join(prompt.results)}")
     if prompt.text.startswith("weather "):
         cities = prompt.text.split()[1:]
-        return Reply(calls={new_id("call"): json.dumps({"city": city}) for city in cities})
+        calls = {new_id("call"): json.dumps({"city": city}) for city in cities}
+        return Reply("Let me look." if STALL in prompt.text else "", calls)
     return Reply(" ".join([f"You said: {prompt.text}", *map(fingerprint, prompt.images)]))
+
+
+def was_stopped(content):
+    """Whether an assistant message is only the text of a stalled reply, and needs no reasoning."""
+    texts = [part.get("text") for part in parts(content)]
+    return all(texts) and any(each.startswith("".join(texts)) for each in stalled_texts)
 
 
 def fingerprint(image):

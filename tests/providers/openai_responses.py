@@ -20,6 +20,8 @@ def read(request):
             model.refuse_unknown_fields(item, responses.ResponseReasoningItemParam)
             if {name: item.get(name) for name in _REASONING} != _REASONING:
                 raise Refused("The encrypted content of a reasoning item could not be verified")
+        elif kind == "assistant" and "id" not in item and model.was_stopped(item["content"]):
+            pass
         elif kind in ("function_call", "assistant") and not reasoned:
             raise Refused(f"A {kind} item was provided without its required 'reasoning' item")
         elif kind == "function_call":
@@ -58,7 +60,11 @@ def whole(reply):
         "created_at": 1,
         "model": "gpt-5",
         "status": "completed",
-        "output": [item("rs", "reasoning", **_REASONING), *(calls or [message])],
+        "output": [
+            item("rs", "reasoning", **_REASONING),
+            *([message] if reply.text else []),
+            *calls,
+        ],
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": [],

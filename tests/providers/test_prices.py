@@ -1,36 +1,17 @@
 """What a call costs, by the table and by the config."""
 
-import json
 import subprocess
 import sys
 from decimal import Decimal
 
 import pytest
 
-from agentserver import project
 from agentserver.project.env import ConfigError
 from runs.queue import limits
 from runs.steps import prices
 from tests.harness import ROOT
 
 MILLION = 1_000_000
-
-
-@pytest.fixture
-def configure(tmp_path, monkeypatch):
-    def forget():
-        for cached in (prices.config, prices._own_price, limits.config):
-            cached.cache_clear()
-
-    def configure(**sections):
-        path = tmp_path / "langgraph.json"
-        path.write_text(json.dumps({"graphs": {"agent": "./a.py:graph"}} | sections))
-        monkeypatch.setattr(project, "current", lambda: project.read_project(path))
-        forget()
-
-    configure()
-    yield configure
-    forget()
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,7 @@ def _run(request: HttpRequest, chat: Chat, config: Json, given: Json, note: str)
         "config": _with_secrets(config, _assistant_config(chat)),
         "stream_mode": ["messages-tuple"],
         "stream_subgraphs": True,
+        "keep_stopped_answer": True,
         "multitask_strategy": Strategy.REJECT.value,
         **given,
     }

@@ -46,6 +46,8 @@ class EventDriver(drivers.Driver):
         try:
             async with aclosing(events):
                 async for event in events:
+                    if self.attempt.replies:
+                        self.attempt.replies.take(event)
                     translator.take(event)
                     await self.attempt.keep_pace()
         finally:
