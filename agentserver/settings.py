@@ -139,6 +139,7 @@ INSTALLED_APPS = [
     "agentserver.protocols.invocations",
     "agentserver.console",
     "agentserver.console.playground",
+    "agentserver.console.search",
     "agentserver.console.tools",
     "agentserver.console.apps.SiteConfig",
     "django.contrib.auth",

@@ -6,6 +6,7 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 
 from agentserver.db.fields import JsonField
+from agentserver.db.keys import ShortId
 
 VERSIONED_FIELDS = ("graph_id", "name", "description", "config", "context", "metadata", "version")
 
@@ -41,6 +42,7 @@ class Assistant(Definition):
         indexes = [
             GinIndex(fields=["metadata"], opclasses=["jsonb_path_ops"], name="assistant_metadata"),
             models.Index(fields=["created_at"], name="assistant_created"),
+            models.Index(ShortId("assistant_id"), name="assistant_short_id"),
         ]
 
 

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 
 from agentserver.db.fields import JsonField, JsonTextField
+from agentserver.db.keys import ShortId
 from assistants.models import Assistant
 from threads.models import Thread
 
@@ -44,6 +45,7 @@ class Cron(models.Model):
         indexes = [
             models.Index(fields=["next_run_date"], name="cron_due", condition=Q(enabled=True)),
             models.Index(fields=["created_at"], name="cron_created"),
+            models.Index(ShortId("cron_id"), name="cron_short_id"),
             GinIndex(fields=["metadata"], opclasses=["jsonb_path_ops"], name="cron_metadata"),
         ]
 

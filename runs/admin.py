@@ -15,6 +15,7 @@ from agentserver.console.actions import ActionResult, NeedsConfirmation, action
 from agentserver.console.models import StaffAction
 from agentserver.console.pages import interruptions
 from agentserver.console.readonly import ReadOnlyAdmin
+from agentserver.console.search.box import Searchable
 from agentserver.console.site import page, render
 from agentserver.console.tables import TableAdmin, related
 from runs.feedback.models import Feedback
@@ -28,10 +29,10 @@ _PAGE = "runs_run_change"
 _OF_A_CHILD = ("run_id", "status", "graph_id", "took")
 
 
-class RunFilters(filters.Filters):
+class RunFilters(Searchable):
     status = filters.choice(RunStatus.choices)
-    run_id = forms.UUIDField()
-    thread_id = forms.UUIDField()
+    run_id = forms.UUIDField(widget=forms.HiddenInput)
+    thread_id = forms.UUIDField(widget=forms.HiddenInput)
     graph_id = forms.CharField(label="Graph")
     fairness_group = forms.CharField(label="Group", strip=False)
     since = filters.time("From")
@@ -154,9 +155,9 @@ def _run(pk: UUID) -> Run:
 _STATUSES = (*RunStatus.values, Transition.CANCELLING, Transition.ROLLED_BACK, Transition.DELETED)
 
 
-class TransitionFilters(filters.Period):
+class TransitionFilters(Searchable, filters.Period):
     status = filters.choice((status, status.title()) for status in _STATUSES)
-    run_id = forms.UUIDField()
+    run_id = forms.UUIDField(widget=forms.HiddenInput)
 
 
 @admin.register(Transition)

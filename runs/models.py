@@ -10,6 +10,7 @@ from django.db.models import Q
 
 from agentserver.auth.callers import User
 from agentserver.db.fields import JsonField, JsonTextField
+from agentserver.db.keys import NameKey, ShortId
 from runs.options import ExecutionOptions
 from threads.models import Thread
 
@@ -25,6 +26,8 @@ class RunStatus(models.TextChoices):
 
 UNFINISHED = (RunStatus.PENDING, RunStatus.RUNNING)
 DEFAULT_GROUP = "default"
+
+_HAS_USER = ~Q(user_id="")
 
 
 class Strategy(models.TextChoices):
@@ -125,6 +128,8 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["thread", "created_at"], name="run_of_thread"),
             models.Index(fields=["created_at"], name="run_created"),
+            models.Index(ShortId("run_id"), name="run_short_id"),
+            models.Index(NameKey("user_id"), "created_at", name="run_of_user", condition=_HAS_USER),
             models.Index(
                 fields=["status", "created_at"],
                 name="run_unsuccessful",
@@ -249,6 +254,10 @@ STOPPED = Q(status__in=["interrupted", "rollback", "timeout", "deleted"]) | Q(
 )
 """The transitions by which something other than its graph ended a run, or an attempt at it."""
 
+BY_ANOTHER = ~Q(actor="") & ~Q(actor=models.F("user_id"))
+"""The transitions that someone other than the run's own user caused."""
+
+_QUEUED = Q(status="pending")
 _UNUSUAL = Q(status__in=["error", "timeout", "interrupted", "cancelling", "rollback", "deleted"])
 
 
@@ -283,6 +292,11 @@ class Transition(models.Model):
             models.Index(fields=["assistant_id", "at"], name="stop_assistant", condition=STOPPED),
             # A hash, since an identity may be longer than a B-tree's row.
             HashIndex(fields=["user_id"], name="stop_user", condition=STOPPED & ~Q(user_id="")),
+            # For the admin's search, which finds a run's other rows through the one that queued it.
+            models.Index(ShortId("run_id"), name="transition_short_run", condition=_QUEUED),
+            models.Index(ShortId("thread_id"), name="transition_short_thread", condition=_QUEUED),
+            models.Index(NameKey("user_id"), "at", name="transition_of_user", condition=_HAS_USER),
+            models.Index(NameKey("actor"), "at", name="transition_of_actor", condition=BY_ANOTHER),
         ]
 
     def __str__(self) -> str:

@@ -7,14 +7,18 @@ from uuid import UUID
 
 from django import forms
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Model, OuterRef, QuerySet, Subquery, Value
 from django.http import HttpRequest, HttpResponse
+from django.utils.html import format_html
 from langgraph.types import StateSnapshot
 
 from agentserver.api.errors import Conflict, NotFound
 from agentserver.console import display, drawing, filters, followups, thread_state, transcript
 from agentserver.console.actions import ActionResult, action
 from agentserver.console.reading import try_read
+from agentserver.console.search import words
+from agentserver.console.search.box import Searchable
+from agentserver.console.search.sources import leaves
 from agentserver.console.site import page, render
 from agentserver.console.tables import TableAdmin, related
 from agentserver.encoding import plain, storable
@@ -26,10 +30,13 @@ from threads.models import Thread, ThreadStatus, ValuePage
 _STEPS_PER_PAGE = 20
 
 
-class ThreadFilters(filters.Filters):
+class ThreadFilters(Searchable):
     status = filters.choice(ThreadStatus.choices)
     assistant = filters.assistant()
-    thread_id = forms.UUIDField()
+    thread_id = forms.UUIDField(widget=forms.HiddenInput)
+
+    def by_q(self, rows: QuerySet, text: str) -> QuerySet:
+        return super().by_q(rows, text).annotate(searched=Value(text))
 
     def by_assistant(self, threads: QuerySet, assistant_id: UUID) -> QuerySet:
         return threads.filter(metadata__contains={"assistant_id": str(assistant_id)})
@@ -37,12 +44,22 @@ class ThreadFilters(filters.Filters):
 
 @admin.register(Thread)
 class ThreadAdmin(TableAdmin):
-    columns = ("thread_id", "status", "graph_id", "about", "updated_at")
-    facts = ("thread_id", "assistant", "created_at", "updated_at", "expires_at", "about")
+    columns = ("thread_id", "status", "graph_id", "user", "about", "updated_at")
+    facts = ("thread_id", "user", "assistant", "created_at", "updated_at", "expires_at", "metadata")
     labels = {"about": "Metadata"}
     order = "-updated_at"
     filters = ThreadFilters
     detail_template = "console/thread.html"
+
+    def source(self) -> QuerySet:
+        latest = Run.objects.filter(thread=OuterRef("pk")).order_by("-created_at")
+        return super().source().annotate(user=Subquery(latest.values("user_id")[:1]))
+
+    def cell(self, row: Model, name: str, *, brief: bool) -> str:
+        if name == "thread_id" and (text := getattr(row, "searched", None)):
+            url = display.admin_url("threads_thread_change", row.pk, q=text)
+            return format_html('<a class="mono" href="{}#match">{}</a>', url, display.short(row.pk))
+        return super().cell(row, name, brief=brief)
 
     def show_about(self, thread: Thread) -> str:
         own = {k: v for k, v in thread.metadata.items() if k not in ("graph_id", "assistant_id")}
@@ -60,18 +77,34 @@ class ThreadAdmin(TableAdmin):
             if current.value
             else try_read(thread_state.saved_values, row).value
         )
-        before = request.GET.get("before", "")[:9]
         return {
+            **_conversation(request, values),
             "problem": current.problem,
-            "transcript": transcript.from_values(
-                values, int(before) if before.isdecimal() else None
-            ),
             "waiting": waiting,
             "seen": followups.state_token(row),
             "graph": try_read(lambda: drawing.layout(thread_state.graph(row), waiting)),
             "runs": related(request, Run, 10, "run_id", "status", "created_at", thread=row),
             "feedback": related(request, Feedback, 10, "key", "score", "comment", thread_id=row.pk),
         }
+
+
+def _conversation(request: HttpRequest, values: Any) -> dict[str, Any]:
+    """The page of messages that was asked for, or else the one with the first match of `q`."""
+    asked = request.GET.get("before", "")[:9]
+    before, matches = int(asked) if asked.isdecimal() else None, None
+    if phrase := request.GET.get("q", "").strip():
+        messages = map(transcript.message, transcript.split(values)[0])
+        matches = words.having(phrase, (leaves(each.searchable) for each in messages))
+        if matches and before is None:
+            before = max(matches[0] + transcript.MOST_MESSAGES // 2, transcript.MOST_MESSAGES)
+    shown = transcript.from_values(values, before)
+    for number, message in enumerate(shown.messages, shown.earlier):
+        message.is_match = number in (matches or ())
+    return {
+        "transcript": shown,
+        "matches": None if matches is None else len(matches),
+        "first_match": next((each for each in shown.messages if each.is_match), None),
+    }
 
 
 @dataclass

@@ -10,6 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from agentserver.db.fields import DigestField, JsonField, JsonTextField, MarkedJsonTextField
+from agentserver.db.keys import ShortId
 from agentserver.encoding import Json
 from agentserver.events.entries import EventId
 
@@ -99,6 +100,7 @@ class Thread(models.Model):
                 name="thread_metadata",
                 gin_pending_list_limit=256,
             ),
+            models.Index(ShortId("thread_id"), name="thread_short_id"),
             models.Index(fields=["created_at"], name="thread_created"),
             models.Index(fields=["updated_at"], name="thread_updated"),
             models.Index(fields=["state_updated_at"], name="thread_state_updated"),

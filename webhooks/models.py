@@ -7,6 +7,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from agentserver.db.fields import JsonTextField
+from agentserver.db.keys import ShortId
 
 
 class Delivery(models.Model):
@@ -39,6 +40,7 @@ class Delivery(models.Model):
             ),
             models.Index(fields=["settled_at"], name="delivery_settled"),
             models.Index(fields=["created_at"], name="delivery_created"),
+            models.Index(ShortId("delivery_id"), name="delivery_short_id"),
             models.Index(
                 fields=["created_at"], condition=Q(status="failed"), name="delivery_failed"
             ),

@@ -9,8 +9,9 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.http import urlencode
 
+from agentserver.console import whole
 from agentserver.encoding import plain, storable
-from agentserver.graphs.secrets import is_secret, without_login
+from agentserver.graphs.secrets import is_secret, looks_secret, without_login
 from runs.models import Cause
 
 HIDDEN = "(hidden)"
@@ -89,8 +90,18 @@ def duration(length: timedelta | None) -> str:
 def clipped(value: object, limit: int = LONGEST_TEXT) -> str:
     """Cut text to `limit` characters, and say how many were left out."""
     text = str(value)
-    rest = f"… ({len(text) - limit:,} more characters)" if len(text) > limit else ""
-    return storable(text[:limit]) + rest
+    return storable(text[:limit]) + (left_out(len(text) - limit) if len(text) > limit else "")
+
+
+def left_out(count: int) -> str:
+    return f"… ({count:,} more characters)"
+
+
+def openable(value: object, limit: int = LONGEST_TEXT) -> str:
+    """Cut text as `clipped` does, and link to the whole. It must not be put inside another link."""
+    if len(text := str(value)) <= limit:
+        return storable(text)
+    return format_html("{} {}", clipped(text, limit), whole.link(text))
 
 
 def as_json(value: Any, indent: int | None = 2) -> str:
@@ -99,7 +110,7 @@ def as_json(value: Any, indent: int | None = 2) -> str:
 
 def document(value: Any) -> str:
     """A value as a block of indented JSON."""
-    return format_html("<pre>{}</pre>", clipped(as_json(value)))
+    return format_html("<pre>{}</pre>", openable(as_json(value)))
 
 
 def redacted(value: Any) -> Any:
@@ -107,12 +118,16 @@ def redacted(value: Any) -> Any:
     if isinstance(value, list):
         return [redacted(item) for item in value]
     if not isinstance(value, dict):
-        return without_login(value) if isinstance(value, str) else value
+        return _redacted_text(value) if isinstance(value, str) else value
     return {key: _redacted_item(key, item) for key, item in value.items()}
 
 
+def _redacted_text(text: str) -> str:
+    return HIDDEN if looks_secret(text) else without_login(text)
+
+
 def _redacted_item(key: str, item: Any) -> Any:
-    if item and is_secret(key) and key != "feedback_keys":
+    if item and is_secret(key):
         return HIDDEN
     return _without_credentials(item) if key in ("webhook", "url") else redacted(item)
 
@@ -140,7 +155,7 @@ def field(name: str, value: Any, *, brief: bool) -> str:
         case bool():
             return "yes" if value else "no"
         case dict() | list() if brief or not value:
-            text = clipped(as_json(redacted(value), None), LONGEST_CELL)
+            text = openable(as_json(redacted(value), None), LONGEST_CELL)
             return format_html("<code>{}</code>", text)
         case dict() | list():
             return document(redacted(value))
@@ -150,4 +165,4 @@ def field(name: str, value: Any, *, brief: bool) -> str:
             return dict(Cause.choices).get(value, value)
         case _ if name in ("webhook", "url"):
             value = _without_credentials(value)
-    return clipped(value, LONGEST_CELL if brief else LONGEST_TEXT)
+    return openable(value, LONGEST_CELL if brief else LONGEST_TEXT)

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PAGE_SIZE = 50
+TOO_LARGE = "(too large to show)"
 
 
 @dataclass
@@ -44,8 +45,8 @@ def try_read(read: Callable[..., T], *arguments: Any) -> ReadResult[T]:
 class RawJson(Func):
     """Selects a `JsonTextField` undecoded, so that one bad row cannot fail the whole query."""
 
-    template = """CASE WHEN octet_length(%(expressions)s) > 2000000
-        THEN '"(too large to show)"' ELSE %(expressions)s END"""
+    template = f"""CASE WHEN octet_length(%(expressions)s) > 2000000
+        THEN '"{TOO_LARGE}"' ELSE %(expressions)s END"""
     output_field = TextField()
 
 

@@ -12,7 +12,7 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 
-from agentserver.console import display, navigation, refusals, signin
+from agentserver.console import display, navigation, refusals, signin, whole
 
 View = Callable[..., Any]
 
@@ -69,7 +69,7 @@ class ConsoleSite(admin.AdminSite):
         @wraps(view)
         def explaining(request: HttpRequest, *arguments: Any, **named: Any) -> Any:
             try:
-                response = view(request, *arguments, **named)
+                response = whole.serving(view)(request, *arguments, **named)
             except refusals.REFUSALS as error:
                 return _refuse(request, *refusals.explain(error))
             if response.status_code == HTTPStatus.METHOD_NOT_ALLOWED:

@@ -9,10 +9,11 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
+from django.utils.html import format_html
 from django.utils.text import capfirst
 
 from agentserver.api.errors import NotFound
-from agentserver.console import display, reading
+from agentserver.console import display, reading, whole
 from agentserver.console.filters import Filters
 from agentserver.console.readonly import ReadOnlyAdmin
 from agentserver.console.site import render, require
@@ -116,7 +117,13 @@ class TableAdmin(ReadOnlyAdmin):
             return str(row.pk)
         stored = hasattr(row, f"stored_{name}")
         value = reading.decode_raw(getattr(row, f"stored_{name}")) if stored else getattr(row, name)
+        if stored and value == reading.TOO_LARGE:
+            link = whole.lazy_link(f"{self.opts} {row.pk} {name}", lambda: self._whole(row, name))
+            return format_html("{} {}", value, link)
         return display.field(name, value, brief=brief)
+
+    def _whole(self, row: Model, name: str) -> str:
+        return display.as_json(display.redacted(getattr(row, name)))
 
     def link(self, row: Model, text: object) -> str:
         url = display.admin_url(f"{self.opts.app_label}_{self.opts.model_name}_change", row.pk)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentserver.console import display
+from agentserver.console import blocks
 from agentserver.encoding import Json
 
 MOST_MESSAGES = 100
@@ -13,11 +13,30 @@ _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "de
 
 @dataclass
 class Message:
+    source: Any
     role: str
-    text: str
+    parts: list[blocks.Block]
     name: str = ""
     failed: bool = False
     calls: list[Json] = field(default_factory=list)
+    is_match: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.said("text")
+
+    @property
+    def searchable(self) -> list[Any]:
+        """All that it says, as JSON values, without the content of its media."""
+        parts = [
+            each.name if isinstance(each, blocks.Media) else _held(each) for each in self.parts
+        ]
+        return [*parts, *self.calls]
+
+    def said(self, kind: str) -> str:
+        """Its text, or its thinking."""
+        texts = (each for each in self.parts if isinstance(each, blocks.Text))
+        return "\n".join(each.text for each in texts if each.kind == kind)
 
 
 @dataclass
@@ -25,7 +44,18 @@ class Transcript:
     messages: list[Message]
     earlier: int
     """How many messages come before these."""
+    later: int
     other_values: Any
+
+    @property
+    def has_other_values(self) -> bool:
+        """True of a state that is just `0` or `false` as well."""
+        return self.other_values not in (None, {})
+
+    @property
+    def next_before(self) -> int:
+        """The `before` of the page that follows this one."""
+        return self.earlier + len(self.messages) + MOST_MESSAGES
 
 
 @dataclass
@@ -36,6 +66,7 @@ class Change:
     verb: str
     value: Any = None
     messages: list[Message] = field(default_factory=list)
+    """The last of those in `value`, if it is a list of messages."""
 
 
 def from_values(values: Any, before: int | None = None) -> Transcript:
@@ -43,12 +74,17 @@ def from_values(values: Any, before: int | None = None) -> Transcript:
 
     `before` is the number of the first message to leave out.
     """
+    messages, others = split(values)
+    wanted = messages[:before]
+    earlier, later = max(len(wanted) - MOST_MESSAGES, 0), len(messages) - len(wanted)
+    return Transcript([message(each) for each in wanted[earlier:]], earlier, later, others)
+
+
+def split(values: Any) -> tuple[list[Any], Any]:
+    """A state's list of messages, which it may lack, and its other values."""
     if not (isinstance(values, dict) and isinstance(values.get("messages"), list)):
-        return Transcript([], 0, values)
-    wanted = values["messages"][:before]
-    earlier = max(len(wanted) - MOST_MESSAGES, 0)
-    others = {key: value for key, value in values.items() if key != "messages"}
-    return Transcript([_message(each) for each in wanted[earlier:]], earlier, others)
+        return [], values
+    return values["messages"], {key: value for key, value in values.items() if key != "messages"}
 
 
 def changes(old: Any, new: Any) -> list[Change]:
@@ -56,7 +92,11 @@ def changes(old: Any, new: Any) -> list[Change]:
     old, new = (each if isinstance(each, dict) else {"state": each} for each in (old, new))
     changed = [key for key in new if new[key] != old.get(key, [])]
     found = [_change(key, old.get(key, []), new[key]) for key in changed[:_MOST_PARTS]]
-    return found + [Change(key, "removed") for key in old if key not in new][:_MOST_PARTS]
+    if rest := {key: new[key] for key in changed[_MOST_PARTS:]}:
+        found.append(Change(f"{len(rest)} more keys", "set to", rest))
+    if removed := [key for key in old if key not in new]:
+        found.append(Change(", ".join(removed), "removed"))
+    return found
 
 
 def _change(key: str, old: Any, new: Any) -> Change:
@@ -70,21 +110,23 @@ def _change(key: str, old: Any, new: Any) -> Change:
     if kept < len(old):
         verb = f"last {len(old) - kept} replaced by {len(added)}"
     if key == "messages":
-        return Change(key, verb, messages=[_message(each) for each in added[-_MOST_PARTS:]])
+        return Change(key, verb, added, [message(each) for each in added[-_MOST_PARTS:]])
     return Change(key, verb, added)
 
 
-def _message(message: Any) -> Message:
-    if not (isinstance(message, dict) and "content" in message):
-        return Message("other", _text(message))
-    kind, calls = str(message.get("role") or message.get("type")), message.get("tool_calls")
+def message(given: Any) -> Message:
+    """Read one item of a state's messages, whatever its shape."""
+    if not (isinstance(given, dict) and "content" in given):
+        return Message(given, "other", list(blocks.of_message({"content": given})))
+    kind, calls = str(given.get("role") or given.get("type")), given.get("tool_calls")
     role = _ROLES.get(kind, kind)
     return Message(
+        given,
         role if role in ("user", "assistant", "system", "tool") else "other",
-        _text(message["content"]),
-        str(message.get("name") or ""),
-        message.get("status") == "error",
-        [_call(call) for call in calls[:_MOST_PARTS]] if isinstance(calls, list) else [],
+        list(blocks.of_message(given)),
+        str(given.get("name") or ""),
+        given.get("status") == "error",
+        [_call(call) for call in calls] if isinstance(calls, list) else [],
     )
 
 
@@ -95,18 +137,5 @@ def _call(call: Any) -> Json:
     return {"name": "?", "args": call}
 
 
-def _text(content: Any) -> str:
-    match content:
-        case None:
-            return ""
-        case str():
-            return content
-        case list():
-            return "\n".join(filter(None, map(_text, content)))
-        case {"type": "text", "text": str(text)}:
-            return text
-        case {"type": "tool_use" | "tool_call"}:
-            return ""  # It is among the message's calls too.
-        case {"type": "image" | "image_url" | "audio" | "video" | "file" as kind}:
-            return f"[{kind}]"
-    return display.as_json(content, None)
+def _held(block: blocks.Text | blocks.Other) -> Any:
+    return block.text if isinstance(block, blocks.Text) else block.value

@@ -11,14 +11,36 @@ _SECRET_WORD = re.compile(
 )
 # Elsewhere "tokens" is a count, as in `max_tokens`.
 _SECRET_TOKENS = re.compile(r"(access|api|refresh|session) tokens")
+# Any other key or token counts as a secret, since it may be named after a service: `stripe_key`.
+_PLAIN_KEYS = (
+    "cache|category|column|config|context|customer|dedupe?|field|feedback|foreign|group"
+    "|idempotency|index|input|issue|item|lookup|memory|message|object|order|output|partition"
+    "|range|record|row|shard|sort|state|tenant|thread|ticket"
+)
+_PLAIN_NAME = re.compile(
+    rf"(({_PLAIN_KEYS}) )+keys?"
+    r"|(\w+ )*((max|min|num|total|per)( (input|output|new|completion))?|bos|eos|pad|stop) token"
+    r"|(\w+ )*token (budget|count|limit|usage)s?"
+)
+_SECRET_VALUE = re.compile(
+    r"(sk-|[sr]k_(live|test)_|gh[opsu]_|github_pat_|xox[abp]-|lsv2_|AIza)[\w-]{20,}"
+    r"|(Bearer )?eyJ[\w-]+\.[\w-]+\.[\w-]+"
+)
 _LOGIN = re.compile(r"^([a-zA-Z][\w+.-]{0,40}://)[^/\s]*@")
 
 
 @lru_cache(maxsize=1024)
 def is_secret(name: str) -> bool:
-    """True of `openai_api_key`, `x-auth` and `accessToken`; not of `max_tokens` or `author`."""
+    """True of `openai_api_key`, `x-auth` and `accessToken`; not of `max_token` or `sort_key`."""
     words = [word.lower() for word in _WORD.findall(name)]
+    if _PLAIN_NAME.fullmatch(" ".join(words)):
+        words = [word for word in words if word not in ("key", "keys", "token")]
     return any(map(_SECRET_WORD.fullmatch, words)) or bool(_SECRET_TOKENS.search(" ".join(words)))
+
+
+def looks_secret(text: str) -> bool:
+    """Whether a text has the form of a well-known service's key, whatever it is called."""
+    return bool(_SECRET_VALUE.fullmatch(text))
 
 
 def without_login(text: str) -> str:

@@ -9,8 +9,12 @@ from runs.feedback.models import Feedback
 
 
 class FeedbackFilters(filters.Filters):
+    key = forms.CharField()
+    lowest = forms.FloatField(label="Score from")
+    highest = forms.FloatField(label="Score to")
     run_id = forms.UUIDField()
     thread_id = forms.UUIDField()
+    lookups = {"lowest": "score__gte", "highest": "score__lte"}
 
 
 @admin.register(Feedback)

@@ -24,6 +24,7 @@ class Feedback(models.Model):
 
     class Meta:
         verbose_name_plural = "feedback"
+        indexes = [models.Index(fields=["key", "created_at"], name="feedback_of_key")]
         constraints = [models.UniqueConstraint(fields=["run_id", "key"], name="one_row_per_key")]
 
     def __str__(self) -> str:

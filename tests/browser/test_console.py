@@ -15,7 +15,7 @@ def shoot(page, name):
 
 
 def go_to(page, label):
-    page.get_by_role("navigation", name="Main").get_by_role("link", name=label).click()
+    page.get_by_role("navigation", name="Main").get_by_role("link", name=label, exact=True).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(label)
 
 

@@ -8,7 +8,7 @@ import pytest
 from agentserver import __version__
 from agentserver.embedded.programs import program
 from tests.deployment.record_release import CHAT, PAUSED, QUEUED, RELEASES, operations, readings
-from tests.harness import Deployment
+from tests.harness import Deployment, eventually
 
 VERSIONS = sorted(dump.stem for dump in RELEASES.glob("*.sql"))
 
@@ -40,6 +40,8 @@ def test_an_upgrade_keeps_everything(version):
 
         assert set(then["operations"]) <= set(operations(deployment))
         assert narrowed(readings(client), then["readings"]) == then["readings"]
+        indexed = "SELECT subject_id::text FROM console_search_threadpassage WHERE words @@ %s"
+        assert eventually(lambda: deployment.sql(indexed, ["turn <-> 0"]))[0] == (CHAT,)
         (queued,) = client.runs.list(QUEUED)
         assert len(client.runs.join(QUEUED, queued["run_id"])["log"]) == 3
         resumed = client.runs.wait(PAUSED, "approval", command={"resume": "yes"})

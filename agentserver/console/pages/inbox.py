@@ -12,6 +12,7 @@ from rest_framework.exceptions import APIException
 
 from agentserver.api.errors import Conflict, describe_error
 from agentserver.console import display, followups, questions, reading, thread_state, transcript
+from agentserver.console.search.box import Searchable
 from agentserver.console.site import page, render, require
 from threads import access
 from threads.models import Thread
@@ -25,9 +26,18 @@ def inbox(request: HttpRequest) -> HttpResponse:
     threads = (
         answerable().defer("values", "interrupts").annotate(stored=reading.RawJson("interrupts"))
     )
-    found = reading.page_of(request, threads, "waiting_since", 25)
+    chosen = Searchable(request.GET)
+    found = reading.page_of(request, chosen.narrow(threads), "waiting_since", 25)
     entries = [_entry(thread) for thread in found.rows]
-    return render(request, "console/inbox.html", "Approval inbox", page=found, entries=entries)
+    return render(
+        request,
+        "console/inbox.html",
+        "Approval inbox",
+        status=chosen.status_code,
+        filters=chosen,
+        page=found,
+        entries=entries,
+    )
 
 
 def _entry(thread: Any) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from agentserver.api.errors import BadRequest, NotFound
 from agentserver.console import audit, display, exports, filters, formtext, reading, thread_state
 from agentserver.console.actions import ActionResult, action
 from agentserver.console.models import StaffAction
+from agentserver.console.search.box import Searchable
+from agentserver.console.search.matching import is_named
 from agentserver.console.site import page, render
 from agentserver.console.tables import related
 from agentserver.encoding import Json
@@ -38,7 +40,7 @@ _EXPORTED = (
 )
 
 
-class StopFilters(filters.Filters):
+class StopFilters(Searchable):
     cause = filters.choice((cause.value, cause.label) for cause in _CAUSES)
     assistant_id = filters.assistant()
     user_id = forms.CharField(label="User")
@@ -46,6 +48,9 @@ class StopFilters(filters.Filters):
     until = filters.time("Until")
     reviewed = filters.choice([("no", "No"), ("yes", "Yes")])
     lookups = {"since": "at__gte", "until": "at__lt"}
+
+    def by_user_id(self, found: QuerySet, name: str) -> QuerySet:
+        return found.filter(is_named("user_id", name))
 
     def by_reviewed(self, found: QuerySet, answer: str) -> QuerySet:
         if answer == "no":

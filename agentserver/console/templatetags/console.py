@@ -3,23 +3,32 @@
 from django import template
 from django.utils.html import format_html
 
-from agentserver.console import display, repeats
+from agentserver.console import display, rendering, repeats, whole
 
 register = template.Library()
 
 register.filter(display.badge)
-register.filter(display.clipped)
+register.filter("clipped", display.openable)
+register.filter("shortened", display.clipped)  # For where a link cannot go.
 register.filter(display.document)
 register.filter(display.duration)
 register.filter(display.moment)
 register.filter(display.reference)
 register.filter(display.short)
+register.filter(rendering.markdown)
+register.filter(rendering.media)
 
 
 @register.filter
 def line(value: object) -> str:
     """A value as JSON on one line."""
     return display.as_json(value, None)
+
+
+@register.filter
+def whole_link(value: object, label: str) -> str:
+    """A link to a value that is not shown, as JSON."""
+    return whole.link(display.as_json(value), label)
 
 
 @register.simple_tag(takes_context=True)
