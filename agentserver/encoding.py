@@ -14,6 +14,13 @@ from decimal import Decimal
 from typing import Any
 
 import orjson
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
 from langgraph.types import Interrupt, Send
 from pydantic import BaseModel
 
@@ -24,6 +31,7 @@ Json = dict[str, Any]
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_DATACLASS
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _DEEPEST = 200
+_MESSAGES = frozenset((AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage))
 
 
 def dumps(value: Any) -> bytes:
@@ -66,6 +74,8 @@ def _without_nul(encoded: bytes) -> bytes:
 
 def _simplified(value: Any) -> Any:
     """Convert one value that orjson does not know into something that it may."""
+    if type(value) in _MESSAGES:  # As `model_dump` gives them, in a tenth of its time.
+        return {**vars(value), **extra} if (extra := value.__pydantic_extra__) else vars(value)
     match value:
         case BaseModel():
             return value.model_dump(warnings=False, serialize_as_any=True)

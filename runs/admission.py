@@ -12,7 +12,7 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 
-from agentserver import compat
+from agentserver import compat, db
 from agentserver.api.errors import Conflict, Invalid, TooMany
 from agentserver.auth.callers import Caller, User
 from agentserver.encoding import Json
@@ -141,7 +141,7 @@ def authorize(
     return _with_priority_settings(caller, thread_id, request)
 
 
-@transaction.atomic
+@db.optimistic
 def commit(request: Authorized) -> Run:
     """The second half of `admit`: lock the thread, apply the strategy and queue the run."""
     # Refusing a child would fail a parent that has already been let in.
@@ -236,6 +236,7 @@ def _requested_driver(configurable: Json) -> str | None:
 
 def _note_questions(run: Run, thread: Thread) -> None:
     """Record what the run's time alone will not tell its worker about the questions it answers."""
+    run.private = {k: v for k, v in run.private.items() if k not in ("at_head", "several_waited")}
     named = run.options.checkpoint or {}
     # Ids rise with time, and the row learns of a run's checkpoints only when that run ends.
     head = thread.checkpoint_id or ""

@@ -1,7 +1,8 @@
 """The one transition that starts a run.
 
 A claim surveys the queue, lets the policy choose, and starts the chosen runs. The survey and the
-start are one statement each, so a frozen worker holds no lock.
+start are one statement each, so a frozen worker holds no lock. While everything that waits can
+start, there is nothing to choose, and the start needs no survey.
 """
 
 import time
@@ -18,11 +19,12 @@ from agentserver import db
 from agentserver.db.fields import JsonField
 from agentserver.encoding import Json
 from agentserver.events.entries import UNKNOWN_NUMBER, EventId
-from runs.models import Run
+from runs.models import DEFAULT_GROUP, Run
 from runs.queue import limits, survey
 from runs.queue.policy import Lane, Line
 from runs.queue.survey import Survey
 from runs.queue.turns import Rotation, Waiting
+from threads.checkpoints import api as checkpoints
 
 _MOST_AT_ONCE = 32
 _SURVEY_SIZES = (3, 11, _MOST_AT_ONCE + 1)  # Few, since each is a statement to be planned.
@@ -31,8 +33,9 @@ _LINE_UP_SECONDS = 0.5
 _FIELDS: list[Any] = list(Run._meta.concrete_fields)
 _COLUMNS = ", ".join(f'runs_run."{field.column}"' for field in _FIELDS)
 
-# Gives a row only if no other claim has taken room under the same limits since the survey. The
-# counter's lock covers a claim that this statement's snapshot cannot see yet.
+# These three give a claim's number and its lanes, or no row if the claim must not be made.
+# The first gives a row only if no other claim has taken room under the same limits since the
+# survey. The counter's lock covers a claim that this statement's snapshot cannot see yet.
 _UNCONTESTED = """
     INSERT INTO runs_claimcounter AS counter (id, number)
     SELECT 1, COALESCE((SELECT max(number) FROM runs_claimcounter), 0) + 1
@@ -45,16 +48,27 @@ _UNCONTESTED = """
     )
     ON CONFLICT (id) DO UPDATE SET number = excluded.number
     WHERE counter.number = excluded.number - 1
-    RETURNING number
+    RETURNING number, %(lanes)s::jsonb
 """
-_UNLIMITED = "SELECT NULL::bigint"
+_UNLIMITED = "SELECT NULL::bigint, %(lanes)s::jsonb"
+_EVERYTHING = f"""
+    SELECT NULL::bigint, COALESCE(jsonb_agg(lane), '[]') FROM (
+        SELECT *, count(*) FROM (
+            SELECT {survey.LINE}, next_group FROM threads_thread WHERE {survey.IN_LINE}
+            ORDER BY {survey.LINE} LIMIT {_MOST_AT_ONCE + 1}
+        ) waiting (graph, suspect, depth, priority, "group") GROUP BY 1, 2, 3, 4, 5
+    ) lane
+    HAVING sum(count) > %(room)s IS NOT TRUE
+        AND bool_and(%(graphs)s::jsonb ? graph AND NOT suspect AND depth = 0) IS NOT FALSE
+        AND NOT EXISTS (SELECT FROM runs_pause) AND NOT EXISTS (SELECT FROM runs_wait)
+"""
 
 # Locking threads, not runs, keeps a thread's second run from starting before its first.
 # IS NOT DISTINCT FROM and IS TRUE keep the planner on the right index, whatever it believes.
 _START = f"""
-    WITH claim (number) AS ({{guard}}), free AS (
+    WITH claim (number, lanes) AS ({{claim}}), free AS (
         SELECT thread.*, lane.depth, claim.number
-        FROM claim, jsonb_to_recordset(%(lanes)s::jsonb) AS lane (
+        FROM claim, jsonb_to_recordset(claim.lanes) AS lane (
             graph text, suspect bool, depth smallint, priority smallint, "group" text, count int
         ), LATERAL (
             SELECT thread_id, next_run_id, log_epoch, log_number, log_closing, checkpoint_id,
@@ -94,8 +108,11 @@ _START = f"""
             attempt, COALESCE(started.checkpoint_id, free.checkpoint_id)
         FROM started JOIN free USING (thread_id)
     )
-    SELECT free.epoch, free.log_epoch, free.log_number, free.log_closing, free.checkpoint_id,
-        free.resting_status, {_COLUMNS}
+    SELECT (SELECT sum(count) FROM jsonb_to_recordset(claim.lanes) AS lane (count int)),
+        free.epoch, free.log_epoch, free.log_number, free.log_closing, free.checkpoint_id,
+        free.resting_status,
+        free.checkpoint_id IS NULL AND {checkpoints.is_blank("free.thread_id")},
+        {_COLUMNS}
     FROM claim LEFT JOIN (started runs_run JOIN free USING (thread_id)) ON true
     ORDER BY runs_run.due_at
 """
@@ -111,6 +128,8 @@ class Claim:
     log_closing: Json | None
     head_checkpoint_id: str | None
     thread_status: str
+    is_blank: bool
+    """The built-in checkpointer holds nothing of the thread."""
 
 
 class Claimer:
@@ -125,6 +144,7 @@ class Claimer:
         self.saw_other_graphs = False
         self._rotation = Rotation()
         self._lined_up_at = 0.0
+        self._had_no_choice = False
 
     def claim(self, slots: int, *, suspects: bool = False) -> list[Claim]:
         """Start runs in the free `slots`, and in those that waiting runs lend.
@@ -134,6 +154,8 @@ class Claimer:
         """
         if time.monotonic() - self._lined_up_at > _LINE_UP_SECONDS and not survey.line_up():
             self._lined_up_at = time.monotonic()
+        if self._had_no_choice and not suspects and (claims := self._everything(slots)) is not None:
+            return claims
         gone: set[Lane] = set()
         while True:
             seen, waiting = self._survey(slots, suspects, gone)
@@ -151,6 +173,22 @@ class Claimer:
         self.left_work = len(claims) < sum(run.lane.suspect == suspects for run in seen.waiting)
         self.saw_suspects = any(line.suspect for line in own)
         self.saw_other_graphs = len(own) < len(seen.lines)
+        self._had_no_choice = seen.is_unhindered and not (
+            self.left_work or self.saw_suspects or self.saw_other_graphs
+        )
+        return claims
+
+    def _everything(self, slots: int) -> list[Claim] | None:
+        """Start all the runs that wait, or give None if the policy must choose among them."""
+        given = {"room": min(slots, _MOST_AT_ONCE), "graphs": orjson.dumps(self.graphs).decode()}
+        if (started := _execute(self.worker, _EVERYTHING, given)) is None:
+            return None
+        claims, wanted = started
+        self.left_work = len(claims) < wanted
+        for run in (claim.run for claim in claims):
+            self._rotation.note_start(
+                run.fairness_group or DEFAULT_GROUP, run.updated_at.timestamp()
+            )
         return claims
 
     def _survey(self, slots: int, suspects: bool, gone: set[Lane]) -> tuple[Survey, list[Waiting]]:
@@ -190,18 +228,21 @@ def _start(worker: str, lanes: list[Lane], last_claim: int) -> list[Claim] | Non
     groups = [lane.group for lane in lanes if bounds.running_in_group(lane.group)]
     wanted = [{**lane._asdict(), "count": count} for lane, count in Counter(lanes).items()]
     given = {
-        "worker": worker,
-        "lease": settings.LEASE_SECONDS,
-        "timeout": settings.BG_JOB_TIMEOUT_SECS,
         "last_claim": last_claim,
         "lanes": orjson.dumps(wanted).decode(),
         "graphs": orjson.dumps(graphs).decode(),
         "groups": orjson.dumps(groups).decode(),
     }
-    guard = _UNCONTESTED if graphs or groups else _UNLIMITED
-    if not (rows := db.execute(_START.format(guard=guard), given)):
+    started = _execute(worker, _UNCONTESTED if graphs or groups else _UNLIMITED, given)
+    return started[0] if started else None
+
+
+def _execute(worker: str, claim: str, given: Json) -> tuple[list[Claim], int] | None:
+    """The runs that were started, and how many were wanted. None if the claim was not made."""
+    terms = {"lease": settings.LEASE_SECONDS, "timeout": settings.BG_JOB_TIMEOUT_SECS}
+    if not (rows := db.execute(_START.format(claim=claim), {**given, **terms, "worker": worker})):
         return None
-    return [
+    claims = [
         Claim(
             _as_run(run),
             epoch,
@@ -209,10 +250,12 @@ def _start(worker: str, lanes: list[Lane], last_claim: int) -> list[Claim] | Non
             closing and orjson.loads(closing),
             head,
             status,
+            is_blank,
         )
-        for epoch, last_epoch, last_number, closing, head, status, *run in rows
+        for _, epoch, last_epoch, last_number, closing, head, status, is_blank, *run in rows
         if epoch
     ]
+    return claims, rows[0][0] or 0
 
 
 def _as_run(row: list[Any]) -> Run:

@@ -32,7 +32,7 @@ from threads.snapshots import Summary
 GONE = {"error": "RunDeleted", "message": "The run was rolled back or deleted."}
 
 _CANCEL_FIELDS = ("cancel_action", "cancel_reason", "cancelled_by", "superseded_by")
-_END_LEASE = "DELETE FROM runs_lease WHERE run_id = %(run)s"
+_END_LEASE = f"DELETE FROM runs_lease WHERE run_id = %(run)s AND {db.UNCHANGED}"
 _OUTCOME_FIELDS = ("status", "updated_at", "ended_at", "crashes", "lapses", "suspect", "error")
 _LANE_FIELDS = ("due_at", "graph_id", "priority", "fairness_group", "suspect")
 
@@ -83,8 +83,7 @@ def enqueue(thread: Thread, run: Run, reason: Reason, *, depth: int = 0) -> None
     _call_a_worker(thread)
 
 
-@transaction.atomic
-@db.writing_together()
+@db.optimistic
 def finish(run: Run, outcome: Outcome) -> bool:
     """End a worker's attempt, unless it has lost the run. Tells whether the thread has more."""
     if not (thread := access.try_lock(run.thread_id, brief=True)):

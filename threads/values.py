@@ -35,12 +35,12 @@ _PAGES = Func(
 FIELDS = ("values", "paged_lists")
 
 # The pages name their part of one binary parameter, which nothing need escape or parse.
-_PUT = """
+_PUT = f"""
     INSERT INTO threads_valuepage (thread_id, key, number, digest, items)
     SELECT %(thread)s, key, number, digest, convert_from(substr(%(data)s::bytea, at, size), 'UTF8')
     FROM json_to_recordset(%(pages)s::json) AS given (
         key text, number integer, digest text, at integer, size integer
-    )
+    ) WHERE {db.UNCHANGED}
     ON CONFLICT (thread_id, key, number) DO UPDATE
     SET digest = excluded.digest, items = excluded.items
 """
@@ -151,7 +151,8 @@ def _put(thread: Thread, new: dict[tuple[str, int], Page]) -> None:
         place = {"at": len(data) + 1, "size": len(text)}
         rows.append({"key": key, "number": number, "digest": page.digest, **place})
         data += text
-    db.execute(_PUT, {"thread": thread.pk, "pages": orjson.dumps(rows).decode(), "data": data})
+    given = {"thread": thread.pk, "pages": orjson.dumps(rows).decode(), "data": data}
+    db.write("threads_valuepage", _PUT, given)
 
 
 def _extent(summary: list[Any], of_key: QuerySet[ValuePage]) -> tuple[int, int]:

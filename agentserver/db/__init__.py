@@ -3,7 +3,7 @@
 from agentserver.db.functions import ClockTimestamp, IdleTransactionLimit, evaluate, now
 from agentserver.db.outage import DATABASE_FAULTS, count_fault, retry_during_outage
 from agentserver.db.pool import close_pool, usage, use_on_this_thread
-from agentserver.db.sql import execute, write, writing_together
+from agentserver.db.sql import UNCHANGED, execute, optimistic, write, writing_together
 from agentserver.db.threads import (
     call,
     release_connection,
@@ -16,6 +16,7 @@ from agentserver.db.threads import (
 
 __all__ = [
     "DATABASE_FAULTS",
+    "UNCHANGED",
     "ClockTimestamp",
     "IdleTransactionLimit",
     "call",
@@ -24,6 +25,7 @@ __all__ = [
     "evaluate",
     "execute",
     "now",
+    "optimistic",
     "release_connection",
     "release_for_user_code",
     "retry_during_outage",

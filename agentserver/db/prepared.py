@@ -13,9 +13,10 @@ from django.db import connections
 from django.db.models import Model, QuerySet
 from django.db.models.expressions import RawSQL
 
-from agentserver.db.sql import execute, write
+from agentserver.db import sql
 
 M = TypeVar("M", bound=Model)
+N = TypeVar("N", bound=Model)
 
 _ANY_KEY = UUID(int=1)
 _AS_READ = "_as_read"
@@ -23,6 +24,8 @@ _AS_READ = "_as_read"
 
 class _Select(NamedTuple):
     statement: str
+    unlocked: str | None
+    """If the statement waits for a lock, the same without it."""
     model: Any
     fields: list[str]
     annotations: dict[str, int]
@@ -31,17 +34,38 @@ class _Select(NamedTuple):
 
 def get(query: Callable[..., QuerySet[M]], key: object, *arguments: Any) -> M | None:
     """The row of `query(*arguments)` with this primary key. `query` is called only once."""
-    select, connection = _select(query, *arguments), connections["default"]
-    for found in execute(select.statement, {"key": str(key)}):
-        row = list(found)
-        for index, (converters, expression) in select.converters.items():
-            for convert in converters:
-                row[index] = convert(row[index], expression, connection)
-        instance = select.model.from_db("default", select.fields, row[: len(select.fields)])
-        vars(instance).update({name: row[index] for name, index in select.annotations.items()})
-        vars(instance)[_AS_READ] = dict(zip(select.fields, row, strict=False))
-        return instance
+    select, given = _select(query, *arguments), {"key": str(key)}
+    if not (select.unlocked and sql.locks_can_wait()):
+        return next((_made(select, row) for row in sql.execute(select.statement, given)), None)
+    for row in sql.read_ahead(select.unlocked, given):
+        as_read = f"SELECT FROM ({select.statement}) locked WHERE row_version = %(version)s"
+        sql.lock_later(as_read, {**given, "version": row[select.annotations["row_version"]]})
+        return _made(select, row)
     return None
+
+
+def get_both(
+    first: Callable[[], QuerySet[M]], key: object, second: Callable[[], QuerySet[N]], other: object
+) -> tuple[M, N] | None:
+    """Two rows as `get` gives them, from one statement. None unless both exist."""
+    one, two = _select(first), _select(second)
+    rest = two.statement.replace("%(key)s", "%(other)s")
+    statement = f"SELECT * FROM ({one.statement}) one, ({rest}) two"
+    for row in sql.execute(statement, {"key": str(key), "other": str(other)}):
+        width = len(one.fields) + len(one.annotations)
+        return _made(one, row[:width]), _made(two, row[width:])
+    return None
+
+
+def _made(select: _Select, found: Iterable[Any]) -> Any:
+    row, connection = list(found), connections["default"]
+    for index, (converters, expression) in select.converters.items():
+        for convert in converters:
+            row[index] = convert(row[index], expression, connection)
+    instance = select.model.from_db("default", select.fields, row[: len(select.fields)])
+    vars(instance).update({name: row[index] for name, index in select.annotations.items()})
+    vars(instance)[_AS_READ] = dict(zip(select.fields, row, strict=False))
+    return instance
 
 
 @cache
@@ -49,8 +73,8 @@ def annotation(model: type[Model], expression: Any) -> RawSQL:
     """An annotation that is compiled once, for queries of `model` that are not subqueries."""
     query = model._base_manager.annotate(compiled=expression).query
     resolved = query.annotations["compiled"]
-    sql, parameters = query.get_compiler("default").compile(resolved)
-    return RawSQL(sql, parameters, resolved.output_field)
+    text, parameters = query.get_compiler("default").compile(resolved)
+    return RawSQL(text, parameters, resolved.output_field)
 
 
 def insert(instance: Model) -> None:
@@ -59,7 +83,7 @@ def insert(instance: Model) -> None:
     values, table = _stored(instance, given), instance._meta.db_table
     if instance.pk is not None:
         values[str(instance._meta.pk.column)] = instance.pk
-    write(table, _insert(table, tuple(values)), values)
+    sql.write(table, _insert(table, tuple(values)), values)
     instance._state.adding, instance._state.db = False, "default"
 
 
@@ -74,19 +98,20 @@ def update(instance: Model, names: Iterable[str] | None = None) -> None:
     same = {k for k, was in read.items() if now.get(k) is was and not isinstance(was, dict | list)}
     if values := _stored(instance, set(names or now) - same):
         statement = _update(meta.db_table, tuple(values), meta.pk.column)
-        write(meta.db_table, statement, {**values, "pk": instance.pk})
+        sql.write(meta.db_table, statement, {**values, "pk": instance.pk})
 
 
 @cache
 def _insert(table: str, columns: tuple[str, ...]) -> str:
     names = ", ".join(f'"{column}"' for column in columns)
-    return f"INSERT INTO {table} ({names}) VALUES ({', '.join(f'%({each})s' for each in columns)})"
+    values = ", ".join(f"%({column})s" for column in columns)
+    return f"INSERT INTO {table} ({names}) SELECT {values} WHERE {sql.UNCHANGED}"
 
 
 @lru_cache(maxsize=256)
 def _update(table: str, columns: tuple[str, ...], key: str) -> str:
     changes = ", ".join(f'"{column}" = %({column})s' for column in columns)
-    return f"UPDATE {table} SET {changes} WHERE {key} = %(pk)s"
+    return f"UPDATE {table} SET {changes} WHERE {key} = %(pk)s AND {sql.UNCHANGED}"
 
 
 def _stored(instance: Model, names: Any) -> dict[str, Any]:
@@ -101,11 +126,18 @@ def _stored(instance: Model, names: Any) -> dict[str, Any]:
 @cache
 def _select(query: Callable[..., QuerySet[Any]], *arguments: Any) -> _Select:
     queryset = query(*arguments).filter(pk=_ANY_KEY).order_by()
+    if (
+        waits := queryset.query.select_for_update
+        and not queryset.query.select_for_update_skip_locked
+    ):
+        queryset = queryset.annotate(row_version=RawSQL("xmin::text", ()))
     compiler: Any = queryset.query.get_compiler("default")
     statement = compiler.connection.ops.compose_sql(*compiler.as_sql())
+    statement = statement.replace("%", "%%").replace(f"'{_ANY_KEY.hex}'", "%(key)s")
     columns = [column for column, _, _ in compiler.select]
     return _Select(
-        statement.replace("%", "%%").replace(f"'{_ANY_KEY.hex}'", "%(key)s"),
+        statement,
+        statement.rpartition(" FOR ")[0] if waits else None,
         queryset.model,
         [columns[index].target.attname for index in compiler.klass_info["select_fields"]],
         compiler.annotation_col_map,

@@ -47,7 +47,8 @@ class Driver:
         config = self.config()
         if replies.are_kept(self.run):
             self.attempt.replies = replies.Replies(config, self.options.subgraphs)
-        saver = checkpoints.for_run(self.attempt.fence, self._batch_key())
+        blank = str(self.run.thread_id) if self.attempt.claim.is_blank else None
+        saver = checkpoints.for_run(self.attempt.fence, self._batch_key(), blank)
         opened = graphs.opened(
             self.run.graph_id,
             config,

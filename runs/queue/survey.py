@@ -133,6 +133,8 @@ class Survey:
     slots: Slots
     last_claim: int
     now: float
+    is_unhindered: bool
+    """No pause, limit or waiting run bears on what may start."""
 
 
 def read(
@@ -159,7 +161,7 @@ def read(
         "counts": counts or conditions.limits.bound_running,
     }
     ((text,),) = db.execute(_SURVEY.format(groups=groups, runs=runs), asked)
-    lines, turns, oldest, pauses, running, *when = orjson.loads(text)
+    lines, turns, oldest, pauses, running, last_claim, now = orjson.loads(text)
     for kind, name in pauses:
         paused = conditions.paused_graphs if kind == Pause.Kind.GRAPH else conditions.paused_groups
         paused.add(name)
@@ -181,7 +183,9 @@ def read(
         elif lone:
             dues[lane] = [dues[lane][0]._replace(lone=True)]
     waiting = [run for of_lane in dues.values() for run in of_lane]
-    return Survey([Line(*line) for line in lines], by_line, waiting, conditions, own, *when)
+    is_unhindered = not (pauses or running or conditions.limits.bound_running)
+    every_line = [Line(*line) for line in lines]
+    return Survey(every_line, by_line, waiting, conditions, own, last_claim, now, is_unhindered)
 
 
 def line_up() -> bool:

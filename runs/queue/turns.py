@@ -75,6 +75,10 @@ class Rotation:
             slots.usage.add(run.lane.depth)
             yield run
 
+    def note_start(self, group: str, now: float) -> None:
+        """Count as a group's turn a run that started with no rival."""
+        _remember(self.last_turn, (_WORKER, group), now)
+
     def _winner(self, contest: str, runs: list[Waiting], priority: int) -> Waiting:
         """Whose turn it is among runs sorted by age, at `priority` unless another is overdue."""
         waiting = sorted({run.lane.priority for run in runs})

@@ -38,12 +38,21 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 class Watch:
     """One stream's interest in a thread, or in one of its runs."""
 
-    __slots__ = ("_recheck", "_notices", "_woken", "admitted_at", "last_change", "thread_id")
+    __slots__ = (
+        "_recheck",
+        "_notices",
+        "_woken",
+        "admitted_at",
+        "heard_the_end",
+        "last_change",
+        "thread_id",
+    )
 
     def __init__(self, thread_id: str, run_id: str | None, end_only: bool) -> None:
         self.thread_id = thread_id
         self.last_change: Any = ...
         self.admitted_at: float | None = None
+        self.heard_the_end = False
         endings = (True,) if end_only else (True, False)
         self._notices = run_id and {notice(run_id, ends) for ends in endings}
         self._woken = asyncio.Event()
@@ -57,7 +66,8 @@ class Watch:
         if message == notice("", ends=True):
             self.wake(recheck=True)  # The thread was deleted.
         elif not self._notices or message in self._notices:
-            self.wake(recheck=bool(self._notices) and message.endswith(b"!"))
+            self.heard_the_end = bool(self._notices) and message.endswith(b"!")
+            self.wake(recheck=self.heard_the_end)
 
     def wake(self, *, recheck: bool = False) -> None:
         self._recheck |= recheck

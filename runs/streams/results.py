@@ -16,7 +16,7 @@ from agentserver.encoding import Json, dumps
 from runs import lifecycle, recovery
 from runs.models import Admitted, Run
 from runs.streams.hub import Watch, watching
-from threads import access, state, values
+from threads import state, values
 from threads.models import Thread
 
 NO_ANSWER: Any = object()
@@ -30,6 +30,17 @@ def _progress() -> QuerySet[Run]:
     return Run.objects.only(
         "thread", "status", "error", "checkpoint_id", "private_keys", "log_closing"
     )
+
+
+def _with_its_thread(run_id: UUID, thread_id: UUID) -> Run | None:
+    if not (both := prepared.get_both(_progress, run_id, _whole_threads, thread_id)):
+        return None
+    run, run.thread = both
+    return run
+
+
+def _whole_threads() -> QuerySet[Thread]:
+    return values.with_pages(Thread.with_discarded.all())
 
 
 async def look_up(watch: Watch, read: Callable[..., Any], *arguments: Any) -> Any:
@@ -53,7 +64,7 @@ async def when_over(
     """Wait, then call `read` on a request thread with the run, or None if it was deleted."""
 
     def read_if_over() -> Any:
-        run = progress(run_id)
+        run = _with_its_thread(run_id, thread_id) if watch.heard_the_end else progress(run_id)
         return read(run) if run is None or run.finished else NO_ANSWER
 
     async with watching(thread_id, run_id, end_only=True, since=since) as watch:
@@ -99,9 +110,7 @@ def output(
     """
     if run is None or run.error:
         return {"__error__": run.error if run else lifecycle.GONE}
-    try:
-        thread = access.find(run.thread_id, whole=True, discarded=True)
-    except NotFound:
+    if not (thread := _thread_of(run)):
         return output(None, user)
     is_latest = run.checkpoint_id in (None, thread.checkpoint_id)
     final, interrupts = _as_it_ended(thread, run, user) or (
@@ -113,6 +122,11 @@ def output(
     if not interrupts:
         return final
     return {**(final if isinstance(final, dict) else {}), "__interrupt__": interrupts}
+
+
+def _thread_of(run: Run) -> Thread | None:
+    was_read_with_it = Run.thread.is_cached(run) and "pages" in vars(run.thread)
+    return run.thread if was_read_with_it else prepared.get(_whole_threads, run.thread_id)
 
 
 def _private_keys(run: Run, user: User | None, final: Json) -> list[str]:

@@ -40,7 +40,7 @@ def counts(deployment, work):
 
 
 @pytest.mark.parametrize(
-    ("way", "most_statements", "most_commands"), [("wait", 18, 7), ("stream", 17, 13)]
+    ("way", "most_statements", "most_commands"), [("wait", 11, 7), ("stream", 11, 13)]
 )
 def test_a_one_node_run(counted, way, most_statements, most_commands):
     client = counted.client()

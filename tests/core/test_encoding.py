@@ -5,7 +5,14 @@ from decimal import Decimal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
 from pydantic import BaseModel, SecretStr
 
 from agentserver.encoding import dumps, loads, storable
@@ -58,6 +65,18 @@ def test_a_field_typed_as_a_base_class_keeps_what_its_subclass_adds():
 
     chat = Chat(messages=[ToolMessage("ok", tool_call_id="c1")])
     assert json.loads(dumps(chat))["messages"][0]["tool_call_id"] == "c1"
+
+
+@pytest.mark.parametrize(
+    "kind", [AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage]
+)
+def test_a_message_is_encoded_as_its_class_dumps_it(kind):
+    calls = [{"name": "f", "args": {"pair": (1, 2)}, "id": "c"}]
+    inner = {"inner": HumanMessage("within"), "set": {1}}
+    blocks = [{"type": "text", "text": "hi"}]
+    message = kind(blocks, tool_calls=calls, tool_call_id="c", additional_kwargs=inner, odd=b"x")
+
+    assert dumps(message) == dumps(message.model_dump(warnings=False, serialize_as_any=True))
 
 
 def test_a_cycle_is_cut():

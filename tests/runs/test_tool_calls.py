@@ -84,6 +84,7 @@ def test_going_on_without_input_runs_the_tool(server):
 
 def test_nothing_is_closed_while_an_interrupt_waits(server):
     answered, ignored = say(server, "use asking"), say(server, "use asking")
+    assert server.join(answered)["__interrupt__"]
 
     result = server.client.runs.wait(answered["thread_id"], "tools", command={"resume": "yes"})
     server.join(say(server, "never mind", ignored["thread_id"]))

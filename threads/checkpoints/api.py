@@ -27,6 +27,7 @@ __all__ = [
     "draft",
     "flush",
     "for_run",
+    "is_blank",
     "keep_from",
     "keep_latest",
     "require",
@@ -36,14 +37,24 @@ __all__ = [
 ]
 
 
-def for_run(fence: Fence, batch_key: str | None = None) -> BaseCheckpointSaver:
+def for_run(
+    fence: Fence, batch_key: str | None = None, blank: str | None = None
+) -> BaseCheckpointSaver:
     """The checkpointer for one attempt.
 
-    `batch_key` is as `RunSaver` describes it, and calls for `flush`.
+    `batch_key` and `blank` are as `RunSaver` describes them. The first calls for `flush`.
     """
     if external := _external():
         return external.fenced(fence)
-    return RunSaver(fence, backends.checkpointer().serde, batch_key)
+    return RunSaver(fence, backends.checkpointer().serde, batch_key, blank)
+
+
+def is_blank(thread_id: str) -> str:
+    """SQL for whether the built-in tables hold no checkpoint of the thread in this column."""
+    return f"""(
+        SELECT true FROM checkpoints_checkpoint WHERE thread_id = {thread_id}::text
+        ORDER BY namespace, checkpoint_id LIMIT 1
+    ) IS NULL"""
 
 
 def draft(*, fresh: bool = False) -> DraftSaver:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from uuid import UUID
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -25,14 +26,29 @@ class RunSaver(Saver):
     With `batch_key`, a thread's id, the steps of its root graph are stored behind the graph.
     LangGraph's `async` durability waits for none of those, but would send them one at a time.
     Whoever asks for that must `flush` at the end.
+
+    `blank` is the id of a thread that is known to have no checkpoint, which saves the first read.
     """
 
     def __init__(
-        self, fence: Fence, serde: SerializerProtocol, batch_key: str | None = None
+        self,
+        fence: Fence,
+        serde: SerializerProtocol,
+        batch_key: str | None = None,
+        blank: str | None = None,
     ) -> None:
         super().__init__(serde=serde)
         self._writer = BatchWriter(fence)  # Shared with the copies that `with_allowlist` makes.
         self._batch_key = batch_key
+        self._unwritten = {Address(blank, "")} if blank else set()  # Shared with the copies too.
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        if (address := Address.of(config)) not in self._unwritten:
+            return await super().aget_tuple(config)
+        self._unwritten.clear()
+        self._writer.fence.listener.before_read("")
+        self._known().read(address, None)
+        return None
 
     async def flush(self) -> None:
         if stored := self._writer.flush():
@@ -74,6 +90,7 @@ class RunSaver(Saver):
         return isinstance(change, NewCheckpoint) or all(index >= 0 for index, *_ in change.writes)
 
     def _new_checkpoint(self, config: Any, checkpoint: Any, *rest: Any) -> NewCheckpoint:
+        self._unwritten.clear()
         self._writer.fence.listener.before_checkpoint(config, checkpoint["id"])
         return super()._new_checkpoint(config, checkpoint, *rest)
 
