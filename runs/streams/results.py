@@ -35,7 +35,8 @@ def _progress() -> QuerySet[Run]:
 def _with_its_thread(run_id: UUID, thread_id: UUID) -> Run | None:
     if not (both := prepared.get_both(_progress, run_id, _whole_threads, thread_id)):
         return None
-    run, run.thread = both
+    run, thread = both
+    run.thread = thread
     return run
 
 
