@@ -6,6 +6,7 @@ looking at what is installed, since LangGraph, its SDK and its checkpoint packag
 
 import inspect
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -88,6 +89,12 @@ def interrupt_ids(task_namespace: str, answered: int) -> set[str]:
     """The ids that a task's next interrupt may have. Older versions give all of them the first."""
     names = task_namespace, f"{task_namespace}|{answered}"
     return {Interrupt.from_ns(None, name).id for name in names}
+
+
+def nodes_that_raised(error: BaseException) -> str:
+    """The nodes that LangGraph says an error came through, as in "outer/inner"."""
+    notes = "\n".join(map(str, getattr(error, "__notes__", ())))
+    return "/".join(reversed(re.findall(r"^During task with name '(.*)' and id", notes, re.M)))
 
 
 def delta_channels(metadata: Any) -> set[str]:

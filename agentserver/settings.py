@@ -61,6 +61,10 @@ AUTH_PASSWORD_VALIDATORS = [
     for name in ("MinimumLength", "CommonPassword")
 ]
 
+# Steps
+
+STEP_RETENTION_DAYS = env.integer("AGENTSERVER_STEP_RETENTION_DAYS", 30, least=0, most=36500)
+
 # Limits
 
 MAX_BODY_BYTES = env.integer("AGENTSERVER_MAX_BODY_BYTES", 50 * 2**20)

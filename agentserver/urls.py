@@ -11,6 +11,7 @@ urlpatterns = [
     path("", include("crons.urls")),
     path("", include("runs.urls")),
     path("", include("runs.feedback.urls")),
+    path("", include("runs.steps.urls")),
     path("", include("threads.urls")),
     path("", include("agentserver.protocols.invocations.urls")),
     path("", include("assistants.urls")),

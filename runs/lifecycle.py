@@ -23,6 +23,7 @@ from agentserver.telemetry import metrics
 from runs import audit, last_state, signals, wakeups
 from runs.audit import Reason
 from runs.models import DEFAULT_GROUP, CancelAction, Cause, Run, RunStatus, Transition, Wait
+from runs.steps import endings
 from threads import access, log, operations, snapshots
 from threads.checkpoints import api as checkpoints
 from threads.models import Thread, ThreadStatus
@@ -52,6 +53,7 @@ class Outcome:
     """The interrupts that the attempt raised."""
     refused: bool = False
     """The run failed without harm to its thread, which keeps its status."""
+    report: endings.Report | None = None
 
 
 def timed_out() -> Outcome:
@@ -150,6 +152,7 @@ def _end_between_attempts(run_id: UUID) -> None:
 def abandon(thread: Thread, run: Run, reason: Reason) -> None:
     """Account for an unfinished run that goes with its thread."""
     audit.record(run, Transition.DELETED, reason, thread.now)
+    endings.store(run, Transition.DELETED, None, None, thread.now)
     signals.ended.send(Run, run=run, status=Transition.DELETED, summary=None)
     if run.status == RunStatus.RUNNING:
         db.write("runs_lease", _END_LEASE, {"run": run.pk})
@@ -167,6 +170,7 @@ def _conclude(thread: Thread, run: Run, outcome: Outcome) -> None:
         run.checkpoint_id = outcome.summary.checkpoint_id
     if outcome.private_keys is not None:
         run.private_keys = outcome.private_keys
+    report = outcome.report
     # An accepted cancel takes effect even if the graph got to its end first.
     if run.cancel_action == CancelAction.ROLLBACK:
         outcome = Outcome(
@@ -177,6 +181,7 @@ def _conclude(thread: Thread, run: Run, outcome: Outcome) -> None:
             outcome, status=RunStatus.INTERRUPTED, reason=Reason.for_cancel_of(run), error=None
         )
     audit.record(run, outcome.status, outcome.reason, thread.now)
+    endings.store(run, outcome.status, outcome.error, report, thread.now)
     run.status, run.updated_at = outcome.status, thread.now
     if outcome.status == RunStatus.PENDING:
         transaction.on_commit(partial(metrics.requeues.add, str(outcome.reason.cause)))

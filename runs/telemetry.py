@@ -38,6 +38,14 @@ def attempting(run: Run) -> Iterator[None]:
     with tracing.span(f"run {run.graph_id}", "CONSUMER", request) as span:
         if span:
             span.set_attributes({**ids, "graph_id": run.graph_id, "attempt": run.attempt})
+            span.set_attributes(
+                {
+                    "gen_ai.operation.name": "invoke_agent",
+                    "gen_ai.agent.id": str(run.assistant_id),
+                    "gen_ai.agent.name": run.graph_id,
+                    "gen_ai.conversation.id": ids["thread_id"],
+                }
+            )
         yield
 
 

@@ -32,7 +32,12 @@ def sorted_by(rows: QuerySet, options: Json) -> QuerySet:
 def page(rows: QuerySet, options: Json, show: Callable[[Any], Json]) -> HttpResponse:
     """Answer with one page of rows. The total goes one row past it: a count would read them all."""
     offset, limit = options["offset"], options["limit"]
-    found = list(rows[offset : offset + limit + 1])
+    return page_of_found(list(rows[offset : offset + limit + 1]), options, show)
+
+
+def page_of_found(found: list[Any], options: Json, show: Callable[[Any], Json]) -> HttpResponse:
+    """Answer with a page that has been read, with one row more than its limit if there is one."""
+    offset, limit = options["offset"], options["limit"]
     headers = {"X-Pagination-Total": str(offset + len(found))}
     if len(found) > limit:
         headers["X-Pagination-Next"] = str(offset + limit)

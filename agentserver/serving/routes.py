@@ -29,7 +29,11 @@ _GROUPS = {
 }
 
 # Routes that came after the first release. An app that already had such a path keeps it.
-_NEWER = {"threads/<thread_id>/messages"}
+_NEWER = {
+    "threads/<thread_id>/runs/<run_id>/steps",
+    "threads/<thread_id>/runs/<run_id>/usage",
+    "threads/<thread_id>/messages",
+}
 _left_to_the_app: set[str] = set()
 
 

@@ -16,6 +16,14 @@ def span(name: str, kind: str, parent: Mapping[str, str]) -> AbstractContextMana
     return tracer.start_as_current_span(name, propagate.extract(parent), trace.SpanKind[kind])
 
 
+def start(name: str, kind: str, parent: Any, attributes: Mapping[str, Any]) -> Any:
+    """Begin a span under `parent`, or else the current one. Call it only while tracing is on."""
+    from opentelemetry import trace
+
+    context = trace.set_span_in_context(parent) if parent else None
+    return tracer.start_span(name, context, trace.SpanKind[kind], attributes)
+
+
 def carrier() -> dict[str, str]:
     """The W3C headers that let another process continue the current trace."""
     headers: dict[str, str] = {}

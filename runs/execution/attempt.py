@@ -15,6 +15,7 @@ from runs.claiming import Claim
 from runs.execution.leftovers import Work
 from runs.execution.listener import AttemptListener
 from runs.execution.replies import Replies
+from runs.steps.recorder import Recorder
 from threads.checkpoints.api import Fence
 
 # FOR SHARE, so that whoever takes the run over waits for a write in flight, and sees it.
@@ -33,6 +34,7 @@ class Attempt:
         self.claim, self.run = claim, claim.run
         run = claim.run
         self.listener = AttemptListener(run.updated_at, claimed_at)
+        self.recorder = Recorder(run, claimed_at)
         owner = {"fence_run": run.pk, "fence_attempt": run.attempt}
         self.fence = Fence(run.pk, _FENCE, owner, self.listener)
         self.log = AttemptLog(
@@ -65,6 +67,7 @@ class Attempt:
 
     def stop(self, cause: str) -> None:
         """Cut the attempt short, from any thread. The first cause counts."""
+        self.recorder.stop()
         with suppress(InvalidStateError):
             self.stopped.set_result(cause)
             self._stopped_at = time.monotonic()

@@ -14,12 +14,14 @@ from agentserver.encoding import error_json
 from agentserver.runtime import calling_run
 from runs import last_state, lifecycle, telemetry
 from runs.audit import Reason
-from runs.execution import drivers, leftovers, stopped, whereabouts
+from runs.execution import drivers, leftovers, recording, stopped, whereabouts
 from runs.execution.attempt import Attempt
 from runs.execution.refusals import Refusal
 from runs.feedback import tokens
 from runs.lifecycle import Outcome
 from runs.models import Cause, Run, RunStatus
+from runs.steps import callbacks, writer
+from runs.steps.usage import RunLimitReached
 from threads import log
 from threads.checkpoints.api import LeaseLost
 
@@ -34,28 +36,44 @@ async def execute(attempt: Attempt) -> bool:
         attempt.emit("metadata", {"run_id": run.pk, "attempt": run.attempt})
         if run.options.feedback_keys:
             attempt.emit("feedback", tokens.urls(run))
-        with whereabouts.followed(run), leftovers.noting(attempt.unfinished):
+        with (
+            whereabouts.followed(run),
+            leftovers.noting(attempt.unfinished),
+            callbacks.recording(attempt.recorder),
+        ):
             outcome = await _run_until_stopped(attempt)
         attempt.let_go = True
+        attempt.recorder.close()
         last_event = attempt.log.close()
         if outcome is None:
+            await recording.without_a_finish(attempt.recorder)
             await db.run(log.forget_if_deleted, run.thread_id)
             return False
         left_as_it_was = outcome.refused and run.attempt == 1 and not attempt.listener.wrote
         if outcome.summary is None and not left_as_it_was:
             outcome = replace(outcome, summary=await last_state.aread_summary(run, run.user))
+        attempt.settling = True
         outcome = replace(
             outcome,
             last_event=last_event,
             private_keys=attempt.private_keys,
             raised=attempt.listener.raised,
+            report=await recording.for_the_finish(attempt.recorder, outcome.report),
         )
-        attempt.settling = True
         await attempt.log.sent()
         return await db.run(_finish, run, outcome)
 
 
 def _finish(run: Run, outcome: Outcome) -> bool:
+    if (report := outcome.report) and (steps := report.last_steps):
+        try:
+            return lifecycle.finish(run, outcome)
+        except Exception:  # Whatever is wrong, the steps must not be what fails the run.
+            outcome = replace(outcome, report=replace(report, last_steps=None))
+            db.release_connection()
+        finally:
+            if not steps.is_stored:
+                writer.now(steps)
     try:
         return db.retry_during_outage(lifecycle.finish, run, outcome)
     except DATABASE_FAULTS:
@@ -93,6 +111,7 @@ async def _run_until_stopped(attempt: Attempt) -> Outcome | None:
 async def _run_graph(attempt: Attempt) -> Outcome | None:
     by_the_worker = Reason(Cause.WORKER)
     try:
+        await recording.recall_spending(attempt.recorder)
         summary = await drivers.for_attempt(attempt).execute()
     except compat.GraphDrained:
         return Outcome(RunStatus.PENDING, Reason(Cause.SHUTDOWN))
@@ -105,7 +124,18 @@ async def _run_graph(attempt: Attempt) -> Outcome | None:
         logger.info("Run %s was refused: %s", attempt.run.pk, error)
         return Outcome(RunStatus.ERROR, by_the_worker, error_json(error), refused=True)
     except BaseException as error:  # A node's sys.exit() or stray CancelledError too.
-        if not attempt.stopped.done():
-            logger.warning("Run %s failed", attempt.run.pk, exc_info=error)
-        return Outcome(RunStatus.ERROR, by_the_worker, error_json(error))
+        return _failed(attempt, attempt.recorder.refusal or error)
+    if attempt.recorder.refusal:  # The graph caught it outside any node.
+        return _failed(attempt, attempt.recorder.refusal)
     return Outcome(RunStatus.SUCCESS, by_the_worker, summary=summary)
+
+
+def _failed(attempt: Attempt, error: BaseException) -> Outcome:
+    reason = Reason(Cause.WORKER)
+    if isinstance(error, RunLimitReached):
+        logger.info("Run %s reached %s", attempt.run.pk, error.setting)
+        reason = Reason(Cause.LIMIT, error.setting)
+    elif not attempt.stopped.done():
+        logger.warning("Run %s failed", attempt.run.pk, exc_info=error)
+    report = recording.of_error(attempt.recorder, error)
+    return Outcome(RunStatus.ERROR, reason, error_json(error), report=report)

@@ -1,7 +1,13 @@
-"""The steps app."""
+"""The steps app. It deletes a thread's model calls with the thread."""
 
 from django.apps import AppConfig
 
 
 class StepsConfig(AppConfig):
     name = "runs.steps"
+
+    def ready(self) -> None:
+        from runs.steps import retention
+        from threads.signals import deleting
+
+        deleting.connect(retention.delete_with_threads)

@@ -35,6 +35,7 @@ REACHING = [
     *(("post", f"{RUNS}{way}", RUN) for way in ("", "/wait", "/stream")),
     ("get", RUNS, None),
     *(("get", f"{RUNS}/<run_id>{way}", None) for way in ("", "/join", "/stream")),
+    *(("get", f"{RUNS}/<run_id>/{way}", None) for way in ("steps", "usage")),
     ("delete", f"{RUNS}/<run_id>", None),
     ("post", f"{RUNS}/<run_id>/cancel", None),
     ("post", "/runs/batch", [{**RUN, "thread_id": "<thread_id>"}]),

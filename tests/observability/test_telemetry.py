@@ -137,10 +137,12 @@ def test_one_trace_runs_from_the_client_to_the_worker(client, thread_id, receive
 
     def both():
         spans = {span.name: span for span in receiver.spans if span.trace_id.hex() == trace_id}
-        return len(spans) == 2 and spans
+        return {"run steps", "POST /threads/{thread_id}/runs/wait"} <= spans.keys() and spans
 
     spans = eventually(both)
     assert spans["run steps"].parent_span_id == spans["POST /threads/{thread_id}/runs/wait"].span_id
+    nodes = [span for name, span in spans.items() if name.startswith("node ")]
+    assert nodes and {span.parent_span_id for span in nodes} == {spans["run steps"].span_id}
     wanted = {"runs", "run_duration", "http_requests", "pg_pool_size", "num_pending_runs"}
     eventually(lambda: {f"lg_api_{name}" for name in wanted} <= receiver.metrics)
 

@@ -78,7 +78,11 @@ def whole(reply):
         ],
         "stop_reason": "tool_use" if calls else "end_turn",
         "stop_sequence": None,
-        "usage": {"input_tokens": model.INPUT_TOKENS, "output_tokens": model.OUTPUT_TOKENS},
+        "usage": {
+            "input_tokens": model.INPUT_TOKENS - reply.cached,
+            "cache_read_input_tokens": reply.cached,
+            "output_tokens": model.OUTPUT_TOKENS,
+        },
     }
 
 

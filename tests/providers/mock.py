@@ -49,6 +49,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(json.dumps(wire.error(str(refusal))), status=400)
         if request.get("stream") and model.STALL in str(reply):
             return self.stall(reply, _stream(wire, reply))
+        self.server.replies.append(reply)
         if request.get("stream"):
             return self.answer(_stream(wire, reply), "text/event-stream")
         return self.answer(_checked(wire.WHOLE, wire.whole(reply)))
@@ -77,6 +78,7 @@ class MockProvider(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.replies = []
         self.released = defaultdict(threading.Event)
         self.stalled = []
 

@@ -8,6 +8,8 @@ from uuid import uuid4
 
 THOUGHT = 'They ask about the "weather" ☂.\n\n  I should check. '
 INPUT_TOKENS, OUTPUT_TOKENS = 11, 7
+CACHED_TOKENS = 4
+"""Of the input of a request for the weather in "Cached"."""
 STALL = "~"
 """A streamed reply goes no further than this character."""
 stalled_texts = []
@@ -37,6 +39,10 @@ class Reply:
     text: str = ""
     calls: dict = field(default_factory=dict)
     """Each call's arguments, as JSON text, by its id."""
+
+    @property
+    def cached(self):
+        return CACHED_TOKENS if '{"city": "Cached"}' in self.calls.values() else 0
 
 
 def reply_to(prompt):

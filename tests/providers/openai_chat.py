@@ -61,12 +61,16 @@ def _finish_reason(reply):
     return "tool_calls" if reply.calls else "stop"
 
 
+def _usage(reply):
+    return {**_USAGE, "prompt_tokens_details": {"cached_tokens": reply.cached}}
+
+
 def whole(reply):
     message = {"role": "assistant", "content": reply.text or None, "refusal": None}
     if reply.calls:
         message["tool_calls"] = [_call(*each) for each in reply.calls.items()]
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
-    return {**_envelope("chat.completion"), "choices": [choice], "usage": _USAGE}
+    return {**_envelope("chat.completion"), "choices": [choice], "usage": _usage(reply)}
 
 
 def events(reply):
@@ -84,4 +88,4 @@ def events(reply):
         for piece in pieces(arguments):
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
     yield chunk(_finish_reason(reply))
-    yield {**envelope, "choices": [], "usage": _USAGE}
+    yield {**envelope, "choices": [], "usage": _usage(reply)}

@@ -70,7 +70,7 @@ def whole(reply):
         "tools": [],
         "usage": {
             "input_tokens": INPUT_TOKENS,
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "input_tokens_details": {"cached_tokens": reply.cached, "cache_write_tokens": 0},
             "output_tokens": OUTPUT_TOKENS,
             "output_tokens_details": {"reasoning_tokens": 3},
             "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,

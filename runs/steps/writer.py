@@ -1,0 +1,271 @@
+"""Storing steps and usage: for all of a process's runs in one statement, or with a run's finish.
+
+Nothing here raises into a run, or holds one up for long.
+"""
+
+import logging
+import threading
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
+from django.db import transaction
+
+from agentserver import db
+from agentserver.db import DATABASE_FAULTS
+from agentserver.encoding import Json, dumps
+from runs.models import DEFAULT_GROUP, Run
+from runs.steps.usage import Usage
+
+logger = logging.getLogger(__name__)
+
+LONGEST_WAIT_SECONDS = 2
+PLACE_OF_A_CALL = ("tool_call_id", "namespace", "checkpoint_id", "task_id")
+
+_GATHERING_SECONDS = 0.15
+_RETRY_SECONDS = 0.5
+
+_STEPS = """
+    INSERT INTO steps_step (run_id, attempt, number, parent, kind, name, status, error, started_at,
+        ended_at, first_token_at, tool_call_id, namespace, checkpoint_id, task_id)
+    SELECT run_id, attempt, number, parent, kind, name, status, error, to_timestamp(started_at),
+        to_timestamp(ended_at), to_timestamp(first_token_at), tool_call_id, namespace,
+        checkpoint_id, task_id
+    FROM jsonb_to_recordset(%(steps)s::jsonb) AS given (
+        run_id uuid, attempt int, number int, parent int, kind text, name text, status text,
+        error text, started_at float8, ended_at float8, first_token_at float8, tool_call_id text,
+        namespace text, checkpoint_id text, task_id text
+    )
+    WHERE {wanted}
+    ON CONFLICT (run_id, attempt, number) DO UPDATE
+    SET status = excluded.status, error = excluded.error, ended_at = excluded.ended_at,
+        first_token_at = excluded.first_token_at, tool_call_id = excluded.tool_call_id
+    WHERE excluded.status <> 'running' OR steps_step.status = 'running'
+"""
+_STEPS_OF_A_LOCKED_RUN = _STEPS.format(wanted=db.UNCHANGED)
+
+# Only a deletion conflicts with this lock, so a run that is skipped is as good as gone. There is no
+# fence: what a worker did after it lost the run still happened, and was paid for.
+_WITH_STEPS = f"""
+    WITH present AS (
+        SELECT run_id FROM runs_run WHERE run_id = ANY(%(runs)s::uuid[]) FOR KEY SHARE SKIP LOCKED
+    ), steps AS ({_STEPS.format(wanted="run_id IN (SELECT run_id FROM present)")})
+"""
+_STEPS_ALONE = f"{_WITH_STEPS} SELECT"
+
+# Only a call that is new adds to a total, so the statement is safe to repeat. Every worker updates
+# the totals, in the same order and in no transaction, so a frozen one holds up no other.
+_STEPS_AND_CALLS = f"""
+    {_WITH_STEPS}, given AS (
+        SELECT * FROM jsonb_to_recordset(%(calls)s::jsonb) AS given (
+            thread_id uuid, run_id uuid, attempt int, number int, user_id text,
+            fairness_group text, assistant_id uuid, graph_id text, model text, provider text,
+            input_tokens int8, output_tokens int8, cached_tokens int8, reasoning_tokens int8,
+            cost_usd numeric(24, 12)
+        )
+    ), new AS (
+        INSERT INTO steps_modelcall (thread_id, run_id, attempt, number, model, provider,
+            input_tokens, output_tokens, cached_tokens, reasoning_tokens, cost_usd, orphaned_at)
+        SELECT thread_id, run_id, attempt, number, model, provider, input_tokens, output_tokens,
+            cached_tokens, reasoning_tokens, cost_usd,
+            CASE WHEN run_id NOT IN (SELECT run_id FROM present) THEN now() END
+        FROM given
+        ON CONFLICT DO NOTHING
+        RETURNING run_id, attempt, number
+    )
+    INSERT INTO steps_usagetotal AS total (day, key, user_id, fairness_group, assistant_id,
+        graph_id, model, provider, calls, unpriced_calls, unmeasured_calls, input_tokens,
+        output_tokens, cached_tokens, reasoning_tokens, cost_usd)
+    SELECT (now() AT TIME ZONE 'UTC')::date,
+        encode(substr(sha256(convert_to(
+            (user_id, fairness_group, assistant_id, graph_id, model, provider)::text, 'UTF8'
+        )), 1, 16), 'hex')::uuid AS key,
+        user_id, fairness_group, assistant_id, graph_id, model, provider,
+        count(*), count(*) - count(cost_usd), count(*) - count(input_tokens),
+        COALESCE(sum(input_tokens), 0), COALESCE(sum(output_tokens), 0),
+        COALESCE(sum(cached_tokens), 0), COALESCE(sum(reasoning_tokens), 0),
+        COALESCE(sum(cost_usd), 0)
+    FROM given JOIN new USING (run_id, attempt, number)
+    GROUP BY user_id, fairness_group, assistant_id, graph_id, model, provider
+    ORDER BY key
+    ON CONFLICT (day, key) DO UPDATE SET
+        calls = total.calls + excluded.calls,
+        unpriced_calls = total.unpriced_calls + excluded.unpriced_calls,
+        unmeasured_calls = total.unmeasured_calls + excluded.unmeasured_calls,
+        input_tokens = total.input_tokens + excluded.input_tokens,
+        output_tokens = total.output_tokens + excluded.output_tokens,
+        cached_tokens = total.cached_tokens + excluded.cached_tokens,
+        reasoning_tokens = total.reasoning_tokens + excluded.reasoning_tokens,
+        cost_usd = total.cost_usd + excluded.cost_usd
+"""
+
+
+@dataclass(eq=False)
+class Batch:
+    """Rows of one attempt, with each step at most once."""
+
+    steps: list[Json]
+    calls: list[Json]
+    is_stored: bool = False
+
+    def take(self) -> "Batch":
+        return self
+
+
+class Source(Protocol):
+    def take(self) -> Batch: ...
+
+
+def call_row(run: Run, number: int, usage: Usage) -> Json:
+    return {
+        **vars(usage),
+        "cost_usd": None if usage.cost_usd is None else str(usage.cost_usd),
+        "thread_id": run.thread_id,
+        "run_id": run.pk,
+        "attempt": run.attempt,
+        "number": number,
+        "user_id": run.user_id,
+        "fairness_group": run.fairness_group or DEFAULT_GROUP,
+        "assistant_id": run.assistant_id,
+        "graph_id": run.graph_id,
+    }
+
+
+def write_with_finish(batch: Batch) -> None:
+    """Add a run's last steps to the statement with which its transaction ends it."""
+    db.write("steps_step", _STEPS_OF_A_LOCKED_RUN, {"steps": dumps(batch.steps).decode()})
+    transaction.on_commit(lambda: setattr(batch, "is_stored", True))
+
+
+def soon(source: Source) -> None:
+    """Have a source's changes stored, unless its run ends first and takes them along."""
+    _writer().soon(source)
+
+
+def now(source: Source) -> Future[None]:
+    """Store a source's changes at once. The future is done early if the database is in trouble."""
+    return _writer().now(source)
+
+
+def withdraw(source: Source) -> bool:
+    """Leave a source's changes to the caller. False if some of them are being written now."""
+    return _writer().withdraw(source)
+
+
+class _Writer:
+    """It has a thread of its own, since a node may block the event loop."""
+
+    def __init__(self) -> None:
+        self._news = threading.Condition()
+        self._waiting: dict[Source, float] = {}
+        """Since when each has had changes."""
+        self._writing: set[Source] = set()
+        self._next_write: Future[None] | None = None
+        """Set while someone wants a write at once."""
+        self._busy_since: float | None = None
+        self._is_asleep = False
+        threading.Thread(target=self._write_forever, name="steps", daemon=True).start()
+
+    def soon(self, source: Source) -> None:
+        with self._news:
+            self._waiting.setdefault(source, time.monotonic())
+            if self._is_asleep:
+                self._news.notify()
+
+    def now(self, source: Source) -> Future[None]:
+        with self._news:
+            self._waiting[source] = 0
+            done = self._next_write = self._next_write or _uncancellable()
+            self._news.notify()
+            if self._busy_since and time.monotonic() - self._busy_since > LONGEST_WAIT_SECONDS:
+                (done := _uncancellable()).set_result(None)
+        return done
+
+    def withdraw(self, source: Source) -> bool:
+        with self._news:
+            if source in self._writing:
+                return False
+            self._waiting.pop(source, None)
+            return True
+
+    def _write_forever(self) -> None:
+        while True:
+            done = self._wait_for_work()
+            try:
+                self._write([source.take() for source in self._writing])
+            except Exception:
+                logger.exception("Some steps could not be recorded")
+            with self._news:
+                self._writing, self._busy_since = set(), None
+            if done:
+                done.set_result(None)
+
+    def _wait_for_work(self) -> Future[None] | None:
+        with self._news:
+            while True:
+                long_ago = time.monotonic() - _GATHERING_SECONDS
+                due = [source for source, since in self._waiting.items() if since < long_ago]
+                if due or self._next_write:
+                    break
+                # It looks again by itself while runs come and go, so that none has to wake it.
+                if not self._news.wait(_GATHERING_SECONDS) and not self._waiting:
+                    self._is_asleep = True
+                    self._news.wait()
+                    self._is_asleep = False
+            for source in due:
+                del self._waiting[source]
+            done, self._next_write = self._next_write, None
+            self._writing, self._busy_since = set(due), time.monotonic()
+            return done
+
+    def _write(self, batches: list[Batch]) -> None:
+        """Store batches together. If that is refused, lose only the parts that are to blame."""
+        try:
+            _store_when_possible(batches)
+        except Exception:
+            parts = [Batch([], each.calls) for each in batches if each.calls]
+            for part in parts + [Batch(each.steps, []) for each in batches if each.steps]:
+                try:
+                    _store_when_possible([part])
+                except Exception as error:
+                    run_id = (part.steps or part.calls)[0]["run_id"]
+                    what = "Steps" if part.steps else "Model calls"
+                    logger.error("%s of run %s could not be recorded: %s", what, run_id, error)
+
+
+def _store_when_possible(batches: list[Batch]) -> None:
+    steps = {
+        (row["run_id"], row["attempt"], row["number"]): row for b in batches for row in b.steps
+    }
+    calls = [row for batch in batches for row in batch.calls]
+    given = {
+        "runs": list({row["run_id"] for row in (*steps.values(), *calls)}),
+        "steps": dumps(list(steps.values())).decode(),
+        "calls": dumps(calls).decode(),
+    }
+    while steps or calls:
+        try:
+            db.call(db.execute, _STEPS_AND_CALLS if calls else _STEPS_ALONE, given)
+            return
+        except DATABASE_FAULTS as error:
+            logger.debug("Steps wait for the database: %s", error)
+            time.sleep(_RETRY_SECONDS)
+
+
+def _uncancellable() -> Future[None]:
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+    return done
+
+
+_starting = threading.Lock()
+
+
+def _writer() -> _Writer:
+    with _starting:
+        return _started()
+
+
+_started = cache(_Writer)
