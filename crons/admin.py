@@ -13,6 +13,7 @@ from agentserver.console.tables import TableAdmin
 from crons import operations
 from crons.models import Cron
 from crons.outcomes import failing, with_outcome
+from runs.steps.admin import failure_of
 
 _PAGE = "crons_cron_change"
 
@@ -43,6 +44,9 @@ class CronAdmin(TableAdmin):
 
     def source(self) -> QuerySet:
         return with_outcome(Cron.objects.select_related("assistant"))
+
+    def details(self, request: HttpRequest, row: Cron) -> dict[str, object]:
+        return {"failure": failure_of(request, row.last_run_id)}
 
     def show_assistant(self, cron: Cron) -> str:
         url = display.admin_url("assistants_assistant_change", cron.assistant_id)

@@ -21,6 +21,7 @@ from agentserver.console.tables import TableAdmin, related
 from runs.feedback.models import Feedback
 from runs.models import CancelAction, IdempotencyKey, Lease, Run, RunStatus, Transition
 from runs.queue import overview
+from runs.steps.admin import failure_of
 from threads import access
 from threads.questions import answerable
 from webhooks.models import Delivery
@@ -82,7 +83,9 @@ class RunAdmin(TableAdmin):
         }
 
     def missing(self, request: HttpRequest, pk: str) -> HttpResponse:
-        """Show the audit trail of a run that was rolled back, deleted or stateless."""
+        """Show the failure or the audit trail of a run that is gone."""
+        if failure := failure_of(request, pk):
+            return redirect(display.admin_url("steps_failure_change", failure.pk))
         asked = RunFilters({"run_id": pk})
         if asked.narrow(Transition.objects.all()).exists():
             return redirect(display.admin_url("runs_transition_changelist", run_id=pk))

@@ -18,6 +18,7 @@ _SECTIONS = {
     "Activity": [
         ("Threads", "threads_thread_changelist", "threads.view_thread"),
         ("Runs", "runs_run_changelist", "runs.view_run"),
+        ("Failed runs", "steps_failure_changelist", "steps.view_failure"),
         ("Queue", "queue", "runs.view_run"),
         ("Crons", "crons_cron_changelist", "crons.view_cron"),
         ("Webhooks", "webhooks_delivery_changelist", "webhooks.view_delivery"),
