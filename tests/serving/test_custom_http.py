@@ -65,7 +65,7 @@ def test_app_may_replace_a_disabled_route_and_still_use_it_in_process(mounted, h
 
 
 def test_unsupported_settings_are_named(mounted):
-    assert "priority is not supported" in mounted.api.log
+    assert "sidecars is not supported" in mounted.api.log
     assert "REDIS_CLUSTER is not supported" in mounted.api.log
 
 
