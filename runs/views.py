@@ -203,7 +203,7 @@ class JoinRun(RunView):
 class JoinStream(RunView):
     @endpoint(query=shapes.JoinStreamOptions, returns=_EVENTS, headers=[_LAST_EVENT])
     def get(self, request: Request, thread_id: UUID, run_id: UUID, query: Json) -> HttpResponse:
-        """Stream a run's events from now, after `Last-Event-ID`, or all of them for `-1`."""
+        """Stream a run's events. They start now, after `Last-Event-ID`, or at its start for -1."""
         run = self.joined(thread_id, run_id, query, only_listens=True)
         events = following.run_resumed(run, request.headers.get("Last-Event-ID"))
         if modes := query.get("stream_mode"):
@@ -214,7 +214,10 @@ class JoinStream(RunView):
 class ThreadStream(ApiView):
     @endpoint(query=shapes.ThreadStreamOptions, returns=_EVENTS, headers=[_LAST_EVENT])
     def get(self, request: Request, thread_id: UUID, query: Json) -> HttpResponse:
-        """Stream every run of a thread from now, after `Last-Event-ID`, or all there is for `-`."""
+        """Stream every run of a thread, without end.
+
+        It starts now, after `Last-Event-ID`, or at the first event there is for `-`.
+        """
         thread = access.readable(self.caller, thread_id)
         modes = query.get("stream_modes") or query.get("stream_mode") or ["run_modes"]
         events = following.thread_resumed(thread, request.headers.get("Last-Event-ID"))

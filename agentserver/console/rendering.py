@@ -79,7 +79,7 @@ def media(item: blocks.Media) -> str:
     if item.base64:
         if element := _element(item):
             return format_html(_ELEMENTS[element], _address(item), label)
-        size = filesizeformat(len(item.base64) * 3 // 4)
+        size = filesizeformat(len(item.base64.rstrip("=")) * 3 // 4)
         return format_html('<a href="{}" download>{} ({})</a>', _address(item), label, size)
     if host := _web_host(item.url):
         link = '<a href="{}" target="_blank" rel="noopener noreferrer">{} at {}</a>'

@@ -8,7 +8,7 @@ from typing import Any
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from starlette.routing import Mount, WebSocketRoute
+from starlette.routing import Match, Mount, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentserver import project
@@ -43,6 +43,9 @@ def around(app: Starlette, built_in: ASGIApp) -> ASGIApp:
     for path, protocol in _paths(app.routes, unlisted=True):
         if protocol == "http":
             routes.give_way_to(path)
+    home = {"type": "http", "method": "GET", "path": "/", "headers": []}
+    if any(route.matches({**home})[0] != Match.NONE for route in routes.flattened(app.routes)):
+        routes.give_way_to("/")  # A mount or a catch-all serves it without naming it.
 
     guarding = partial(
         authentication.guarding, unknown_paths=config.enable_custom_route_auth, custom=app.routes

@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from django.conf import settings
 from django.http import HttpResponse
 from django.template.loader import render_to_string
 from django.urls import path
@@ -70,7 +71,15 @@ class Docs(PublicView):
         return HttpResponse(render_to_string("docs.html"))
 
 
+class Home(PublicView):
+    @endpoint(exclude=True)
+    def get(self, request: Request) -> HttpResponse:
+        context = {"prefix": settings.MOUNT_PREFIX, "version": __version__}
+        return HttpResponse(render_to_string("home.html", context))
+
+
 urlpatterns = [
+    path("", Home.as_view()),
     path("ok", Health.as_view()),
     path("metrics", Metrics.as_view()),
     path("info", Info.as_view()),

@@ -10,7 +10,7 @@ from yaml import YAMLError
 
 from agentserver.auth import callers
 from agentserver.encoding import Json
-from agentserver.serving import customapp, routes
+from agentserver.serving import customapp, examples, routes
 
 _API_KEY = callers.AuthOpenApi(
     securitySchemes={"ApiKey": {"type": "apiKey", "in": "header", "name": "x-api-key"}},
@@ -22,6 +22,7 @@ _API_KEY = callers.AuthOpenApi(
 def document() -> Json:
     whole = SchemaGenerator().get_schema(public=True)
     whole["paths"] = {p: item for p, item in whole["paths"].items() if routes.is_served(p)}
+    examples.add_to(whole)
     if app := customapp.load():
         _add(whole, app.openapi() if hasattr(app, "openapi") else {"paths": _starlette_paths(app)})
     if security := callers.config().openapi if callers.config().path else _API_KEY:

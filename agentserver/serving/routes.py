@@ -25,11 +25,12 @@ _GROUPS = {
     "mcp": re.compile(r"/mcp(/|$)"),
     "a2a": re.compile(r"/(a2a(/|$)|\.well-known/agent)"),
     "ui": re.compile(r"/ui(/|$)"),
-    "meta": re.compile(r"/(info|metrics|docs|openapi\.json)$"),
+    "meta": re.compile(r"/(info|metrics|docs|openapi\.json)?$"),
 }
 
 # Routes that came after the first release. An app that already had such a path keeps it.
 _NEWER = {
+    "",
     "threads/<thread_id>/runs/<run_id>/steps",
     "threads/<thread_id>/runs/<run_id>/usage",
     "threads/<thread_id>/messages",
@@ -60,7 +61,7 @@ def locate(scope: Scope) -> Located:
 
 def route_path(scope: Scope) -> str:
     path, root = scope["path"], scope.get("root_path", "")
-    return path.removeprefix(root) if path.startswith(f"{root}/") else path
+    return (path.removeprefix(root) or "/") if f"{path}/".startswith(f"{root}/") else path
 
 
 def resolve(path: str, protocol: str = "http") -> ResolverMatch | None:

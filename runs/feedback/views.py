@@ -36,7 +36,7 @@ class SubmitFeedback(ApiView):
 
     @endpoint(query=Opinion, returns=Receipt)
     def get(self, request: Request, token: str, query: Json) -> HttpResponse:
-        """The same, as a link."""
+        """Give feedback by following a link from a run's `feedback` event."""
         return self._record(query)
 
     def _record(self, given: Json) -> HttpResponse:

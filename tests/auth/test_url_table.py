@@ -12,6 +12,7 @@ from websockets.sync.client import connect
 from agentserver.serving import routes
 
 PUBLIC = {
+    "/",
     "/ok",
     "/metrics",
     "/info",

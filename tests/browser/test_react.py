@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.conftest import PATIENCE_MS
+from tests.console import test_api_examples as docs
 from tests.harness import ROOT, Deployment, scratch_dir
 from tests.harness.npm import installed_packages, run
 
@@ -147,6 +148,15 @@ def test_asking_needs_credentials_and_assets_do_not(http, url):
     assert http.get(style).headers["content-type"] == "text/css; charset=utf-8"
     unchanged = {"If-None-Match": http.get(script).headers["etag"]}
     assert http.get(script, headers=unchanged).status_code == 304
+
+
+def test_the_examples_that_need_a_bundle_or_a_single_graph_work(deployment, url):
+    http = deployment.http(url, headers=KEY)
+    invoked = http.post("/invocations", json={"message": "Oslo"})
+    for method, path, operation in docs.routes(http):
+        if path.startswith(docs.ELSEWHERE):
+            ids = {"invocation_id": invoked.headers["x-agent-invocation-id"]}
+            docs.assert_works(http, docs.example(method, path, operation, ids.get))
 
 
 def test_only_bundled_files_are_served(http):

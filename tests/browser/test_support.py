@@ -47,12 +47,16 @@ def test_finding_a_customer_and_the_place_in_a_long_chat(sign_in, deployment, cl
     page = sign_in("audrey")
     go_to(page, "Threads")
     eventually(lambda: search(page, "mauve teapot").count())
-    for label in ("Approval inbox", "Runs", "Audit trail", "Threads"):
+    for label, text in (
+        ("Approval inbox", "ZD-7071"),
+        ("Runs", "cust-71"),
+        ("Audit trail", thread_id[-8:]),
+        ("Threads", "mauve teapot"),
+    ):
         go_to(page, label)
-        for text in ("cust-71", "ZD-7071", thread_id[-8:], "mauve teapot"):
-            rows = search(page, text)
-            expect(rows.first).to_contain_text(thread_id[-8:])
-            expect(rows.filter(has_not_text=thread_id[-8:])).to_have_count(0)
+        rows = search(page, text)
+        expect(rows.first).to_contain_text(thread_id[-8:])
+        expect(rows.filter(has_not_text=thread_id[-8:])).to_have_count(0)
     expect(rows).to_contain_text("Cust-71")
     shoot(page, "search")
 

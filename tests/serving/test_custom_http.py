@@ -4,8 +4,11 @@ import re
 from pathlib import Path
 
 import pytest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Mount, Route
 
-from agentserver.serving import extensions, routes
+from agentserver.serving import customapp, extensions, routes
 from tests.harness import Deployment
 
 PREFIX = "/my/api"
@@ -36,7 +39,7 @@ def test_locations_are_relative_to_the_prefix_whatever_the_client_says(http):
     assert http.get(PREFIX + location).json()["status"] == "pending"
 
 
-@pytest.mark.parametrize("page", ["/admin", "/docs"])
+@pytest.mark.parametrize("page", ["/admin", "/docs", "/", ""])
 def test_pages_link_to_files_under_the_prefix(http, page):
     response = http.get(PREFIX + page, follow_redirects=True)
     links = re.findall(r'(?:href|src|action)="(/[^"]*)"', response.text)
@@ -56,6 +59,21 @@ def test_app_keeps_a_path_that_a_built_in_route_came_to_later(http):
     assert http.get(f"{PREFIX}/threads/1/messages").json() == "the app's own"
     paths = http.get(f"{PREFIX}/openapi.json").json()["paths"]
     assert [path for path in paths if path.endswith("/messages")] == ["/threads/{id}/messages"]
+
+
+@pytest.mark.parametrize(
+    ("route", "is_kept"),
+    [
+        (Route("/", Response()), True),
+        (Route("/{rest:path}", Response()), True),
+        (Mount("/", Response()), True),
+        (Mount("/site", Response()), False),
+    ],
+)
+def test_app_keeps_its_own_home_page(monkeypatch, route, is_kept):
+    monkeypatch.setattr(routes, "_left_to_the_app", set())
+    customapp.around(Starlette(routes=[route]), Response())
+    assert (routes.resolve("/") is None) == is_kept
 
 
 def test_app_may_replace_a_disabled_route_and_still_use_it_in_process(mounted, http):
@@ -89,7 +107,7 @@ def test_failing_lifespan_stops_api_and_worker_and_a_good_one_closes_once(mounte
     [
         ("runs", ["/runs/crons", "/threads/1/runs/2", "/invocations"], ["/threads/1/state"]),
         ("threads", ["/threads", "/threads/1/state"], ["/threads/1/runs", "/threadsx"]),
-        ("meta", ["/info", "/docs", "/openapi.json", "/metrics"], ["/ok"]),
+        ("meta", ["/", "/info", "/docs", "/openapi.json", "/metrics"], ["/ok"]),
         ("a2a", ["/a2a/1", "/.well-known/agent-card.json"], ["/mcp"]),
         ("mcp", ["/mcp", "/mcp/"], ["/a2a/1"]),
         ("ui", ["/ui/agent/entrypoint.js"], ["/info"]),

@@ -51,7 +51,7 @@ class A2aEndpoint(RpcView):
 
     @endpoint(request=OpenApiTypes.OBJECT, tags=["a2a"])
     def post(self, request: Request, assistant_id: str) -> HttpResponse:
-        """A2A over JSON-RPC, in version 0.3 or 1.0 as `A2A-Version` or the method's name says."""
+        """A2A over JSON-RPC. Its version is 0.3 or 1.0, as `A2A-Version` or the method says."""
         call = self.parse_call()
         if self.call_id is None:
             raise RpcError(jsonrpc.INVALID_REQUEST, "id: This field is required.")
