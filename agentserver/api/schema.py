@@ -17,7 +17,7 @@ class RouteSchema(AutoSchema):
     def get_summary(self) -> str:
         return self._sentences()[0].removesuffix(".").replace("`", "")  # It is not Markdown.
 
-    def get_description(self) -> str:
+    def get_description(self) -> str:  # type: ignore[override]
         return "".join(self._sentences()[1:])
 
     def get_tags(self) -> list[str]:

@@ -38,7 +38,6 @@ def example():
     config |= {"graphs": {"agent": "./held.py:graph"}, "auth": {"path": "./security.py:auth"}}
     (copy / "langgraph.json").write_text(json.dumps(config))
     (copy / "node_modules").symlink_to(installed_packages(EXAMPLE))
-    run(copy, "npm", "run", "build")
     return copy
 
 
@@ -56,8 +55,11 @@ def url(deployment):
 
 
 @pytest.fixture(scope="module")
-def site(example):
+def site(example, url):
     """The page has an origin of its own, as a real one does."""
+    run(example, "env", f"API_URL={url}", "npm", "run", "build")
+    script = (example / "dist/page.js").read_text()
+    assert url in script and "127.0.0.1:2024" not in script
     handler = partial(SimpleHTTPRequestHandler, directory=example / "dist")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -66,11 +68,11 @@ def site(example):
 
 
 @pytest.fixture
-def page(browser, site, url):
+def page(browser, site):
     faults = []
     with browser.new_context() as context:
         context.set_default_timeout(PATIENCE_MS)
-        context.add_init_script(f"globalThis.API_URL = {json.dumps(url)}; {WITH_KEY}")
+        context.add_init_script(WITH_KEY)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.goto(site)
@@ -116,6 +118,28 @@ def test_an_answered_interrupt_brings_a_component_from_the_server(page):
     expect(ticket).to_have_css("border-top-style", "dashed")
     page.reload()
     expect(ticket).to_contain_text("To Oslo")
+
+
+def test_a_second_tab_joins_the_reply_and_waits_for_the_question(page, hold):
+    ask(page, "Oslo")
+    expect(page.locator("article.ai")).to_have_text("The next train to Oslo")
+    second = page.context.new_page()
+    second.goto(page.url)
+    expect(second.locator("article.ai")).to_have_text("The next train to Oslo")
+    expect(second.get_by_role("button", name="Yes")).to_have_count(0)
+    hold.unlink()
+    expect(second.get_by_role("group")).to_contain_text("Book this seat?")
+    second.get_by_role("button", name="No").click()
+    expect(second.locator("article.ai").last).to_have_text("Nothing was booked.")
+
+
+@pytest.mark.parametrize("unknown", ["nonsense", "0e0e0e0e-0000-4000-8000-000000000000"])
+def test_an_unknown_thread_leads_to_a_new_one(page, site, unknown):
+    page.goto(f"{site}/#{unknown}")
+    expect(page.get_by_role("alert")).to_have_text("There is no such conversation. Start a new one")
+    page.get_by_role("link", name="Start a new one").click()
+    ask(page, "Oslo")
+    expect(page.get_by_role("group")).to_contain_text("Book this seat?")
 
 
 def test_props_are_data(page):
