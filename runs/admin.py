@@ -13,7 +13,7 @@ from agentserver.api.errors import Conflict, NotFound
 from agentserver.console import audit, display, filters, followups, questions, stopping
 from agentserver.console.actions import ActionResult, NeedsConfirmation, action
 from agentserver.console.models import StaffAction
-from agentserver.console.pages import interruptions
+from agentserver.console.pages import interruptions, steps
 from agentserver.console.readonly import ReadOnlyAdmin
 from agentserver.console.search.box import Searchable
 from agentserver.console.site import page, render
@@ -67,6 +67,7 @@ class RunAdmin(TableAdmin):
             return related(request, model, 50, *columns, run_id=row.pk)
 
         return {
+            **steps.of_run(request, row),
             "why_waiting": row.status == RunStatus.PENDING and overview.why_waiting(row),
             "retriable": row.status in followups.RETRIABLE,
             "retried": row.status in followups.RETRIABLE and followups.retry_of(row.pk),

@@ -25,6 +25,7 @@ from runs.audit import Reason
 from runs.models import DEFAULT_GROUP, UNFINISHED, Admitted, Cause, Run, Strategy
 from runs.options import RunOptions
 from runs.queue import backlog, priority, waits
+from runs.steps import budgets
 from threads import access
 from threads import operations as threads
 from threads.models import Thread
@@ -101,7 +102,9 @@ def admit_batch(caller: Caller, batch: Sequence[tuple[RunOptions, Origin]]) -> l
     in_lock_order = sorted(range(len(runs)), key=lambda at: str(batch[at][0].thread_id or ""))
     with transaction.atomic():
         admitted = {at: _store(runs[at]) for at in in_lock_order}
-        backlog.check(_group_of(each) for at, each in enumerate(runs) if admitted[at] is each.run)
+        if new := [each for at, each in enumerate(runs) if admitted[at] is each.run]:
+            budgets.check(map(_group_of, new), new[0].run.created_at)
+            backlog.check(map(_group_of, new))
     return [admitted[at] for at in range(len(runs))]
 
 
@@ -144,8 +147,11 @@ def authorize(
 @db.optimistic
 def commit(request: Authorized) -> Run:
     """The second half of `admit`: lock the thread, apply the strategy and queue the run."""
+    if (run := _store(request)) is not request.run:
+        return run  # The request was a repeat.
+    budgets.check([_group_of(request)], run.created_at)
     # Refusing a child would fail a parent that has already been let in.
-    if (run := _store(request)) is request.run and not request.waiter:
+    if not request.waiter:
         # A scheduler fires many crons in one transaction, in no order of groups.
         backlog.check([_group_of(request)], exactly=request.origin.cause != Cause.CRON)
     return run

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from agentserver.console import filters
 from agentserver.console.models import StaffAction
-from agentserver.console.pages import dashboard, inbox, interruptions, queue, workers  # noqa: F401
+from agentserver.console.pages import dashboard, inbox, interruptions, queue, usage, workers  # noqa: F401
 from agentserver.console.tables import TableAdmin
 
 

@@ -26,6 +26,14 @@ class Message:
         return self.said("text")
 
     @property
+    def is_stopped(self) -> bool:
+        """Whether it is what a cancelled run had said so far."""
+        match self.source:
+            case {"response_metadata": {"stopped": True}}:
+                return True
+        return False
+
+    @property
     def searchable(self) -> list[Any]:
         """All that it says, as JSON values, without the content of its media."""
         parts = [

@@ -131,7 +131,7 @@ async def snapshot(saver: Any, stored: CheckpointTuple) -> StateSnapshot:
         if (own := tuple(interrupt for task, interrupt in waiting if task == task_id))
     ]
     return StateSnapshot(
-        await _values(saver, stored),
+        await values(saver, stored),
         tuple(nodes),
         stored.config,
         stored.metadata,
@@ -152,24 +152,33 @@ def asking_node(stored: CheckpointTuple, task_id: str, interrupt_id: str) -> str
     return None
 
 
-async def _values(saver: Any, stored: CheckpointTuple) -> Any:
-    """A key that is stored as changes needs the graph's reducer. Only that of messages is known."""
+def state_writes(writes: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A task's writes to the state, without those to LangGraph's own channels."""
+    internal = (*compat.INTERNAL_CHANNEL_PREFIXES, *WRITES_IDX_MAP)
+    return {channel: value for channel, value in writes if not channel.startswith(internal)}
+
+
+async def values(saver: Any, stored: CheckpointTuple) -> Any:
+    """A checkpoint's state.
+
+    A key that is stored as changes needs the graph's reducer. Only that of messages is known.
+    """
     held = stored.checkpoint["channel_values"]
     for whole in compat.WHOLE_STATE_CHANNELS:
         if whole in held:
             return held[whole]
-    values = {
+    state = {
         key: _unwrapped(value)
         for key, value in held.items()
         if not key.startswith(compat.INTERNAL_CHANNEL_PREFIXES)
     }
-    if "messages" not in values and "messages" in compat.delta_channels(stored.metadata):
+    if "messages" not in state and "messages" in compat.delta_channels(stored.metadata):
         found = await saver.aget_delta_channel_history(config=stored.config, channels=["messages"])
-        values["messages"] = _unwrapped(found["messages"].get("seed")) or []
+        state["messages"] = _unwrapped(found["messages"].get("seed")) or []
         for _, _, update in found["messages"]["writes"]:
             replaces, update = compat.unwrap_overwrite(update)
-            values["messages"] = add_messages([] if replaces else values["messages"], update)
-    return values
+            state["messages"] = add_messages([] if replaces else state["messages"], update)
+    return state
 
 
 def _unwrapped(value: Any) -> Any:

@@ -31,6 +31,7 @@ _GROUPS = {
 # Routes that came after the first release. An app that already had such a path keeps it.
 _NEWER = {
     "",
+    "runs/usage",
     "threads/<thread_id>/runs/<run_id>/steps",
     "threads/<thread_id>/runs/<run_id>/usage",
     "threads/<thread_id>/messages",

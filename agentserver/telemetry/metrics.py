@@ -40,10 +40,10 @@ class _Metric:
 class Counter(_Metric):
     """A count of events, by label values."""
 
-    def add(self, *labels: str) -> None:
+    def add(self, *labels: str, amount: float = 1) -> None:
         with _lock:
-            _unsent[self.name, labels, ""] += 1
-        self._mirror(1, labels)
+            _unsent[self.name, labels, ""] += amount
+        self._mirror(amount, labels)
 
 
 class Histogram(_Metric):
@@ -88,6 +88,11 @@ webhook_attempts = _counter("webhook_attempts", "Attempts to deliver a webhook."
 cron_firings = _counter("cron_firings", "Due times of crons.", "outcome")
 pool_queued = _counter("pg_pool_requests_queued", "Database jobs that found the pool full.")
 pool_errors = _counter("pg_pool_requests_errors", "Database jobs that lost their connection.")
+# A graph may let its client choose the model, so `runs.steps.counters` caps that label's values.
+model_calls = _counter("model_calls", "Model calls that ended.", "graph", "model", "priced")
+model_tokens = _counter("model_tokens", "Tokens of model calls.", "graph", "model", "type")
+model_cost = _counter("model_cost_usd", "The cost of priced calls, in dollars.", "graph", "model")
+budget_refusals = _counter("budget_refusals", "Runs refused over a group's budget.", "setting")
 
 
 def send() -> None:

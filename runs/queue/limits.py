@@ -23,6 +23,11 @@ def _as_written(given: Any) -> Decimal:
 Dollars = Annotated[Decimal, Field(ge=0, le=10**9), BeforeValidator(_as_written)]
 _Cost = Annotated[Decimal, Field(gt=0, le=10**9), BeforeValidator(_as_written)]
 
+_BUDGETS = (
+    *("max_tokens_per_day", "max_tokens_per_month"),
+    *("max_cost_usd_per_day", "max_cost_usd_per_month"),
+)
+
 
 class GraphLimits(project.StrictSection):
     max_running: _Count | None = None
@@ -30,6 +35,14 @@ class GraphLimits(project.StrictSection):
 
 class GroupLimits(GraphLimits):
     max_pending: _Count | None = None
+    max_tokens_per_day: _Tokens | None = None
+    max_tokens_per_month: _Tokens | None = None
+    max_cost_usd_per_day: _Cost | None = None
+    max_cost_usd_per_month: _Cost | None = None
+
+    @property
+    def has_budget(self) -> bool:
+        return any(getattr(self, name) for name in _BUDGETS)
 
 
 class RunLimits(project.StrictSection):
@@ -56,6 +69,11 @@ class Limits(project.StrictSection):
 
     def pending_in_group(self, group: str) -> int | None:
         return _limit("max_pending", self.groups.get(group), self.group)
+
+    def budgets_of_group(self, group: str) -> dict[str, int | Decimal]:
+        """The budgets that hold for a group, by the name of their setting."""
+        own = self.groups.get(group)
+        return {name: most for name in _BUDGETS if (most := _limit(name, own, self.group))}
 
     @property
     def bound_running(self) -> bool:

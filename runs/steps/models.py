@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.contrib.postgres.indexes import HashIndex
 from django.db import models
 from django.db.models import Q
 
@@ -127,7 +128,10 @@ class UsageTotal(models.Model):
     class Meta:
         default_permissions = ("view",)
         constraints = [models.UniqueConstraint(fields=["day", "key"], name="one_total_per_day")]
-        indexes = [models.Index(fields=["fairness_group", "day"], name="total_of_group")]
+        indexes = [
+            models.Index(fields=["fairness_group", "day"], name="total_of_group"),
+            HashIndex(fields=["user_id"], name="total_of_user"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.model} on {self.day}"

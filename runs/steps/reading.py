@@ -19,10 +19,7 @@ def steps_of(run: Run, offset: int = 0, limit: int | None = None) -> list[Step]:
     """
     ordered = Step.objects.filter(run=run).order_by("attempt", "number")
     steps = list(ordered[offset : None if limit is None else offset + limit])
-    live_attempt = run.attempt + (run.status != RunStatus.RUNNING)
-    for step in steps:
-        if step.status == StepStatus.RUNNING and step.attempt < live_attempt:
-            step.status = StepStatus.INTERRUPTED
+    settle(run, steps)
     if models := {(s.attempt, s.number): s for s in steps if s.kind == StepKind.MODEL}:
         attempts, numbers = zip(*models, strict=True)
         near = {"attempt__in": set(attempts), "number__range": (min(numbers), max(numbers))}
@@ -30,6 +27,14 @@ def steps_of(run: Run, offset: int = 0, limit: int | None = None) -> list[Step]:
             if model := models.get((call.attempt, call.number)):
                 model.call = call
     return steps
+
+
+def settle(run: Run, steps: list[Step]) -> None:
+    """Mark as `interrupted` the steps that say `running` though their attempt is over."""
+    live_attempt = run.attempt + (run.status != RunStatus.RUNNING)
+    for step in steps:
+        if step.status == StepStatus.RUNNING and step.attempt < live_attempt:
+            step.status = StepStatus.INTERRUPTED
 
 
 def usage_of(thread_id: UUID, run_id: UUID) -> Json:

@@ -7,7 +7,7 @@ from django.db.models import F, Sum
 
 from runs.models import Run
 from runs.queue import limits
-from runs.steps import prices
+from runs.steps import counters, prices
 from runs.steps.models import ModelCall
 
 
@@ -44,6 +44,7 @@ def priced(run: Run, usage: Usage) -> Usage:
             usage.cache_write_1h_tokens,
         )
         usage = replace(usage, cost_usd=cost)
+    counters.count(run.graph_id, usage)
     return usage
 
 

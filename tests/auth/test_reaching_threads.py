@@ -85,7 +85,7 @@ FILTERED = [
 # A feedback URL is public, since its token is the credential. Only a run's stream gives one out.
 NAME_NO_THREAD = (
     *PUBLIC,
-    *("/runs", "/runs/wait", "/runs/stream", "/runs/crons", "/mcp", "/mcp/"),
+    *("/runs", "/runs/wait", "/runs/stream", "/runs/crons", "/runs/usage", "/mcp", "/mcp/"),
     *("/assistants", "/assistants/search", "/assistants/count"),
     *(f"/assistants/<assistant_id>/{way}" for way in ("versions", "latest", "graph", "schemas")),
     *("/assistants/<assistant_id>/subgraphs", "/assistants/<assistant_id>/subgraphs/<namespace>"),

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from agentserver.console import display, rollup
 from agentserver.console.display import admin_url
-from agentserver.console.pages import interruptions, workers
+from agentserver.console.pages import errors, interruptions, workers
 from agentserver.console.reading import capped_count
 from agentserver.console.site import page, render
 from agentserver.console.tables import related
@@ -47,6 +47,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         span=span,
         spans=rollup.SPANS,
         chart=_chart(rollup.bars(span, now)),
+        errors=errors.ranking(request, now),
         workers=related(request, WorkerProcess, 8, "name", "status", "load"),
         stops=request.user.has_perm("runs.view_transition") and interruptions.stopped_runs()[:5],
     )

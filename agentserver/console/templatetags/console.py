@@ -3,10 +3,12 @@
 from django import template
 from django.utils.html import format_html
 
-from agentserver.console import display, rendering, repeats, whole
+from agentserver.console import amounts, display, rendering, repeats, whole
 
 register = template.Library()
 
+register.filter(amounts.dollars)
+register.filter(amounts.number)
 register.filter(display.badge)
 register.filter("clipped", display.openable)
 register.filter("shortened", display.clipped)  # For where a link cannot go.

@@ -1,5 +1,7 @@
 """Errors in the event protocol's shape."""
 
+from rest_framework.exceptions import Throttled
+
 from agentserver import compat
 from agentserver.api.errors import describe_error
 from agentserver.encoding import Json
@@ -27,6 +29,13 @@ def status_and_body(error: Exception, command_id: int | None = None) -> tuple[in
         code = _CODES.get(status, "unknown_error")
     body = {"type": "error", "id": command_id, "error": code, "message": message}
     return (400 if status == 422 else status), body
+
+
+def headers(error: Exception, status: int) -> dict[str, str]:
+    """When to try again, if that is worth doing."""
+    if isinstance(error, Throttled):
+        return describe_error(error)[2]
+    return {"Retry-After": "1"} if status in (429, 503) else {}
 
 
 def require_support() -> None:

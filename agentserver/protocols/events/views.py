@@ -25,7 +25,7 @@ _LAST_EVENT = OpenApiParameter("Last-Event-ID", int, "header", description="The 
 class ProtocolView(ApiView):
     def handle_exception(self, error: Exception) -> Any:
         status, body = errors.status_and_body(error)
-        return reply(body, status, {"Retry-After": "1"} if status in (429, 503) else None)
+        return reply(body, status, errors.headers(error, status))
 
 
 class Commands(ProtocolView):
@@ -38,7 +38,7 @@ class Commands(ProtocolView):
             return reply(commands.execute(commands.Context(self.caller, thread_id, origin), body))
         except Exception as error:
             status, refusal = errors.status_and_body(error, body["id"])
-            return reply(refusal, status if status >= 429 else 200)
+            return reply(refusal, status if status >= 429 else 200, errors.headers(error, status))
 
 
 class Events(ProtocolView):
