@@ -10,7 +10,14 @@ from agentserver import project
 from agentserver.project.env import ConfigError
 
 _Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
-_Tokens = Annotated[int, Field(ge=1, le=10**15, strict=True)]
+
+
+def _whole(given: Any) -> Any:
+    """A large count may be written as 1e6, which JSON reads as a float."""
+    return int(given) if isinstance(given, float) and given.is_integer() else given
+
+
+_Tokens = Annotated[int, Field(ge=1, le=10**15, strict=True), BeforeValidator(_whole)]
 
 
 def _as_written(given: Any) -> Decimal:

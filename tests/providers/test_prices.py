@@ -85,6 +85,11 @@ def test_a_wrong_price_or_limit_is_named(configure, section, written, message):
         prices.config(), limits.config()
 
 
+def test_a_count_of_tokens_may_have_an_exponent(configure):
+    configure(limits={"group": {"max_tokens_per_day": 2e6}})
+    assert limits.config().budgets_of_group("acme") == {"max_tokens_per_day": 2 * MILLION}
+
+
 def test_the_table_is_loaded_only_when_a_price_is_needed():
     code = "import sys, runs.steps.prices; assert 'genai_prices' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
