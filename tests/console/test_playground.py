@@ -2,6 +2,7 @@
 
 import json
 import re
+from uuid import uuid4
 
 import pytest
 
@@ -10,7 +11,8 @@ from tests.harness import eventually
 
 
 def begin(staff, assistant, message, **form):
-    sent = staff.post("playground/send/", assistant=assistant, message=message, **form)
+    form |= {"assistant": assistant, "message": message, "turn": uuid4().hex}
+    sent = staff.post("playground/send/", **form)
     return sent.json()["url"].removeprefix("/admin/")
 
 
@@ -66,6 +68,25 @@ def test_any_version_runs_with_an_edited_config_and_its_hidden_secrets(operator,
     assert client.assistants.get(shop)["context"] == {"tone": "warm"}
 
 
+def test_a_typed_secret_is_hidden_and_still_used(operator, client):
+    typed = {"api_key": "typed-secret", "sort_key": "name"}
+    chat = begin(operator, "agent", "Hello", context=json.dumps(typed))
+    settled(operator, chat)
+    page = operator.get(chat).text
+    assert "typed-secret" not in page and "&quot;sort_key&quot;: &quot;name" in page
+    again = json.dumps(typed | {"api_key": "(hidden)"})
+    assert "typed-secret" not in operator.post(f"{chat}send/", message="Hi", context=again).text
+    assert [run["kwargs"]["context"] for run in client.runs.list(thread_of(chat))] == [typed] * 2
+
+
+def test_zero_is_an_input_and_false_a_result(operator):
+    chat = begin(operator, "is_odd", "", as_fields="", **{"input-input": "0"})
+    settled(operator, chat)
+    operator.post(f"{chat}send/", as_fields="", **{"input-input": "3"})
+    shown = words(settled(operator, chat))
+    assert "input · version 1 0 result false input · version 1 3 result true" in shown
+
+
 def test_an_interrupt_takes_one_answer(operator):
     chat = begin(operator, "asks", '{"answers": []}', as_json="on")
     assert "Which colour?" in words(settled(operator, chat))
@@ -86,7 +107,7 @@ def test_a_failure_is_shown_and_a_run_can_be_stopped(operator, client):
     operator.post(f"{chat}stop/")
     at_rest(client, thread_of(chat))
     assert "The run was stopped." in operator.read(chat)
-    operator.post(f"{chat}stop/", 404)
+    operator.post(f"{chat}stop/", 404, turn="later")
 
 
 @pytest.mark.parametrize(
@@ -96,6 +117,12 @@ def test_a_failure_is_shown_and_a_run_can_be_stopped(operator, client):
         ({"as_json": "on"}, 422, "message: not valid JSON"),
         ({"config": "{"}, 422, "config: not valid JSON"),
         ({"config": "[]"}, 422, "config"),
+        ({"context": "[]"}, 422, "context: Must be an object"),
+        ({"config": '{"configurable": 1}'}, 422, "configurable"),
+        ({"as_fields": ""}, 409, "input has changed"),
+        ({"assistant": "divides", "as_fields": "", "input-number": "1.5"}, 422, "number: Enter a"),
+        ({"assistant": "divides", "as_fields": "", "input-extras": "["}, 422, "extras: not valid"),
+        ({"assistant": "is_odd", "as_fields": ""}, 422, "input: Fill it in"),
         ({"config": "null"}, 422, "config"),
         ({"config": '{"recursion_limit": 0}'}, 422, "recursion_limit"),
         ({"version": 99}, 404, "no version 99"),

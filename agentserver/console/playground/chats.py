@@ -9,21 +9,43 @@ from django.http import HttpRequest
 
 from agentserver.api.errors import Conflict, Invalid, NotFound
 from agentserver.auth.callers import UNRESTRICTED
-from agentserver.console import audit, display, followups, questions
+from agentserver.console import (
+    audit,
+    display,
+    followups,
+    questions,
+    reading,
+    stopping,
+    thread_state,
+    transcript,
+)
 from agentserver.console.playground.models import Chat
 from agentserver.console.tools import operations as registry
 from agentserver.console.tools.models import Stage
 from agentserver.encoding import Json
 from agentserver.graphs import runconfig
+from assistants import introspection
 from assistants import operations as assistants
-from assistants.models import AssistantVersion
+from assistants.models import Assistant, AssistantVersion
 from runs import admission
-from runs import operations as runs
 from runs.models import UNFINISHED, CancelAction, Run, Strategy
 from runs.serializers import run_options
 from threads import access
 from threads import operations as threads
-from threads.models import ThreadStatus
+from threads.models import Thread, ThreadStatus
+
+_NO_RESULT = "This call got no result, because the user sent a new message instead of answering."
+
+
+class QuestionWaits(Conflict):
+    """New input would discard a question. Sending `seen` as the field `discard` confirms that."""
+
+    def __init__(self, seen: str) -> None:
+        super().__init__(
+            "The assistant is waiting for an answer. If you send this, its request is discarded, "
+            "and the model is told that its tool calls got no result."
+        )
+        self.seen = seen
 
 
 def own(request: HttpRequest) -> QuerySet[Chat]:
@@ -42,13 +64,44 @@ def draft(request: HttpRequest, assistant_id: str, version: int | None = None) -
     assistant = assistants.runnable(audit.caller(request), assistant_id)
     chat = Chat(staff=request.user.get_username(), assistant_id=assistant.pk)
     chat.version = version or assistant.version
-    chat.config = display.redacted(_assistant_config(chat))
+    chat.config = default_config(chat)
     return chat
 
 
 def definition(chat: Chat) -> AssistantVersion:
     """The assistant version that the chat uses."""
     return assistants.version_of(assistants.readable(UNRESTRICTED, chat.assistant_id), chat.version)
+
+
+def default_config(chat: Chat) -> Json:
+    """The version's config, with its context as `configurable` and its secrets hidden."""
+    return display.redacted(_assistant_config(chat))
+
+
+def schemas(chat: Chat) -> Json:
+    """The schemas of the chat's graph, or none if they cannot be read. This runs the app's code."""
+    as_run = Assistant(
+        pk=chat.assistant_id,
+        graph_id=definition(chat).graph_id,
+        config=_assistant_config(chat),
+        registry_tools=tools(chat),
+    )
+    return reading.try_read(introspection.schemas, UNRESTRICTED, as_run).value or {}
+
+
+def with_calls_closed(thread: Thread, input: Any) -> Any:
+    """The input, after a result for each call that waits. Providers refuse a call with none."""
+    if not (messages := transcript.split(input)[0]) or not thread.checkpoint_id:
+        return input
+    calls = reading.try_read(thread_state.unanswered_calls, thread, thread.checkpoint_id).value
+    supplied = {each.get("tool_call_id") for each in messages if isinstance(each, dict)}
+    failure = {"role": "tool", "content": _NO_RESULT, "status": "error"}
+    results = [
+        {**failure, "tool_call_id": call["id"], "name": call["name"]}
+        for call in calls or ()
+        if call["id"] not in supplied
+    ]
+    return {**input, "messages": [*results, *messages]}
 
 
 def tools(chat: Chat) -> list[Json]:
@@ -65,9 +118,14 @@ def begin(request: HttpRequest, chat: Chat, input: Any, config: Json) -> None:
 
 @transaction.atomic
 def send(request: HttpRequest, chat: Chat, input: Any, config: Json) -> None:
-    if access.lock(chat.pk).unfinished_runs:
+    thread, note = access.lock(chat.pk), "Sent a message."
+    if thread.unfinished_runs:
         raise Conflict("The assistant is still answering.")
-    _run(request, chat, config, {"input": input}, "Sent a message.")
+    if thread.waiting_since:
+        if request.POST.get("discard") != (seen := followups.state_token(thread)):
+            raise QuestionWaits(seen)
+        note = "Sent a message, and discarded the request that waited."
+    _run(request, chat, config, {"input": input}, note)
 
 
 @transaction.atomic
@@ -87,12 +145,14 @@ def answer(request: HttpRequest, chat: Chat, config: Json) -> None:
 @transaction.atomic
 def stop(request: HttpRequest, chat: Chat) -> None:
     unfinished = Run.objects.filter(thread=chat.pk, status__in=UNFINISHED)
-    run_ids = list(unfinished.values_list("pk", flat=True))
-    runs.cancel(audit.caller(request), chat.pk, run_ids, CancelAction.INTERRUPT)
-    _record(request, chat, "Stopped the run.", run_ids[0])
+    if not (run_id := unfinished.values_list("pk", flat=True).first()):
+        raise NotFound("The run has ended already.")
+    stopping.stop(request, chat.pk, run_id, CancelAction.INTERRUPT)
+    _record(request, chat, "Stopped the run.", run_id)
 
 
 def _run(request: HttpRequest, chat: Chat, config: Json, given: Json, note: str) -> None:
+    config = _with_secrets(config, chat.config)  # Those that were typed for an earlier run.
     options = {
         "assistant_id": str(chat.assistant_id),
         "config": _with_secrets(config, _assistant_config(chat)),
@@ -105,7 +165,7 @@ def _run(request: HttpRequest, chat: Chat, config: Json, given: Json, note: str)
     origin = admission.Origin(assistant_version=chat.version, tools=tools(chat))
     run = admission.admit(audit.caller(request), chat.pk, run_options(options), origin)
     chat.config = config
-    chat.save(update_fields=["config"])
+    chat.save(update_fields=["config", "version"])
     _record(request, chat, note, run.pk)
 
 
@@ -121,12 +181,17 @@ def _assistant_config(chat: Chat) -> Json:
 
 def _with_secrets(typed: Any, original: Any) -> Any:
     """Put back what the page hid, wherever it was left as shown."""
+    if isinstance(typed, str) and typed == display.redacted(original):
+        return original
     if isinstance(typed, list) and isinstance(original, list):
         return [*map(_with_secrets, typed, original), *typed[len(original) :]]
     if not (isinstance(typed, dict) and isinstance(original, dict)):
         return typed
     shown = display.redacted(original)
+    # Only text is compared, since to Python `0` is `false`.
     return typed | {
-        key: original[key] if typed[key] == shown[key] else _with_secrets(typed[key], original[key])
+        key: original[key]
+        if isinstance(typed[key], str) and typed[key] == shown[key]
+        else _with_secrets(typed[key], original[key])
         for key in typed.keys() & original.keys()
     }

@@ -16,7 +16,7 @@ class Chat(models.Model):
     staff = models.TextField()
     assistant_id = models.UUIDField()
     version = models.IntegerField()
-    # As it was sent last, with the assistant's secrets still hidden.
+    # As it was sent last. It has the secrets that were typed, and the assistant's stay hidden.
     config = JsonTextField(default=dict)
     created_at = models.DateTimeField(auto_now_add=True)
 

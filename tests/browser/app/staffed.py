@@ -1,15 +1,18 @@
 """Graphs that give staff something to do."""
 
 import asyncio
-from typing import Any
+from typing import Any, Literal
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.tools import tool
+from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 from langgraph_sdk import Auth
 from scripted_model import ScriptedModel
+from typing_extensions import TypedDict
 
 auth = Auth()
 
@@ -66,3 +69,37 @@ def fail_once(state, config):
 
 
 flaky = StateGraph(State).add_node(fail_once).add_edge(START, "fail_once").compile()
+
+
+class Sum(TypedDict):
+    number: int
+    negate: bool | None
+    unit: Literal["g", "kg"]
+    extras: list[int]
+
+
+class Quotient(TypedDict):
+    quotient: int
+    is_large: bool
+
+
+class Division(Sum, Quotient):
+    pass
+
+
+class Divisor(TypedDict):
+    divisor: int
+
+
+def divide(state: Division, runtime: Runtime[Divisor]):
+    quotient = state["number"] // (runtime.context or {}).get("divisor", 10)
+    return {"quotient": quotient, "is_large": quotient > 9}
+
+
+divides = StateGraph(Division, Divisor, input_schema=Sum, output_schema=Quotient)
+divides = divides.add_node(divide).add_edge(START, "divide").compile()
+
+
+@entrypoint()
+def is_odd(number: int) -> bool:
+    return number % 2 == 1
