@@ -15,11 +15,14 @@ PROGRAM = (*PYTHON, "-m", "agentserver")
 
 def main() -> None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flag in ("--config", "--settings", "--pythonpath"):
+    for flag in ("--config", "--settings", "--pythonpath", "--data-dir"):
         parser.add_argument(flag)
     options, arguments = parser.parse_known_args()
     if options.config:
         os.environ["AGENTSERVER_CONFIG"] = os.path.abspath(options.config)
+    if options.data_dir:
+        os.environ["AGENTSERVER_DATA_DIR"] = os.path.abspath(options.data_dir)
+        options.data_dir = None  # `dev` reads the variable too, by either way of starting it.
     try:
         if arguments[:1] == ["dev"]:
             _dev(arguments[1:], options)

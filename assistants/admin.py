@@ -1,6 +1,5 @@
 """The admin's assistant pages, where staff compare and switch versions."""
 
-from difflib import unified_diff
 from typing import Any
 from uuid import UUID
 
@@ -8,8 +7,8 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 
-from agentserver.api.errors import BadRequest
-from agentserver.console import audit, display, drawing, filters, reading
+from agentserver.api.errors import BadRequest, Conflict
+from agentserver.console import audit, differences, display, drawing, filters, reading
 from agentserver.console.actions import ActionResult, action
 from agentserver.console.site import page, render
 from agentserver.console.tables import TableAdmin
@@ -17,7 +16,6 @@ from assistants import introspection, operations
 from assistants.models import VERSIONED_FIELDS, Assistant, AssistantVersion
 
 _COMPARED = [name for name in VERSIONED_FIELDS if name != "version"]
-_MOST_LINES = 2000
 
 
 class AssistantFilters(filters.Filters):
@@ -66,12 +64,12 @@ def compare(request: HttpRequest, pk: UUID) -> HttpResponse:
         operations.version_of(assistant, _number(request.GET.get(name, assistant.version)))
         for name in ("old", "new")
     )
-    differences = [
-        (name, _diff(getattr(old, name), getattr(new, name)))
+    found = [
+        each
         for name in _COMPARED
-        if getattr(old, name) != getattr(new, name)
+        for each in differences.between(name, _compared(old, name), _compared(new, name))
     ]
-    context = {"assistant": assistant, "old": old, "new": new, "differences": differences}
+    context = {"assistant": assistant, "old": old, "new": new, "differences": found}
     title = f"Version {old.version} → {new.version}"
     return render(request, "console/compare.html", title, status=200, **context)
 
@@ -79,9 +77,20 @@ def compare(request: HttpRequest, pk: UUID) -> HttpResponse:
 @action("assistants/<uuid:pk>/switch/", "switch_version", back="assistants_assistant_change")
 def switch(request: HttpRequest, pk: UUID) -> ActionResult:
     version = _number(request.POST.get("version"))
+    if Assistant.objects.filter(pk=pk, version=version).exists():
+        raise Conflict(f"Version {version} is the current one already.")
     operations.set_latest(audit.caller(request), pk, version)
     audit.record(request, "switch version", f"Assistant {pk}", f"To version {version}.")
     return ActionResult(f"New runs use version {version}.")
+
+
+def _compared(version: AssistantVersion, name: str) -> Any:
+    """A version's field, less the copy of its context that its config holds."""
+    if name != "config":
+        return getattr(version, name)
+    configurable = version.config.get("configurable", {}).items()
+    own = {key: item for key, item in configurable if (key, item) not in version.context.items()}
+    return {**version.config, "configurable": own}
 
 
 def _number(given: Any) -> int:
@@ -89,16 +98,3 @@ def _number(given: Any) -> int:
         return int(given)
     except (TypeError, ValueError):
         raise BadRequest("A version is a whole number.") from None
-
-
-def _diff(old: Any, new: Any) -> list[tuple[str, str]]:
-    """The lines of a diff, each with its colour. It is empty if only a secret differs."""
-    before, after = (_lines(display.redacted(value)) for value in (old, new))
-    lines = list(unified_diff(before[:_MOST_LINES], after[:_MOST_LINES], lineterm=""))[3:]
-    tones = {"+": "good", "-": "bad"}
-    return [(tones.get(line[0], ""), "⋮" if line[0] == "@" else line) for line in lines]
-
-
-def _lines(value: Any) -> list[str]:
-    """Split a value's JSON into lines, at the line breaks inside strings too."""
-    return display.as_json(value).replace("\\n", "\\n\n").split("\n")

@@ -32,6 +32,17 @@ def subgraphs(caller: Caller, assistant: Assistant, namespace: str | None, recur
     return _inspect(caller, assistant, describe)
 
 
+def check_tool_call(
+    caller: Caller, assistant: Assistant, name: str, arguments: Json
+) -> list[str] | None:
+    """What the graph's tool would refuse in the arguments, or None if it has no such tool."""
+
+    async def check(graph: Graph, _: Any) -> Json:
+        return {"problems": await graph.check_tool_call(name, arguments)}
+
+    return _inspect(caller, assistant, check)["problems"]
+
+
 def _inspect(
     caller: Caller, assistant: Assistant, look: Callable[[Graph, Any], Awaitable[Json]]
 ) -> Json:

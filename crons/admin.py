@@ -1,30 +1,34 @@
 """The admin's cron pages, with buttons to pause, resume and fire a cron."""
 
+from typing import Any
 from uuid import UUID
 
 from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.utils.html import format_html
 
+from agentserver.api.errors import Conflict
 from agentserver.console import audit, display, filters
 from agentserver.console.actions import ActionResult, action
 from agentserver.console.tables import TableAdmin
 from crons import operations
 from crons.models import Cron
-from crons.outcomes import failing, with_outcome
+from crons.outcomes import ENDED, PAUSED, STATES, failing, with_outcome
+from runs.models import RunStatus
 from runs.steps.admin import failure_of
 
 _PAGE = "crons_cron_change"
 
 
 class CronFilters(filters.Filters):
-    state = filters.choice((name, name.title()) for name in ("active", "paused", "failing"))
+    state = filters.choice((name, name.title()) for name in (*STATES, "failing"))
     assistant = filters.assistant()
     user_id = forms.CharField(label="User")
 
     def by_state(self, crons: QuerySet, state: str) -> QuerySet:
-        return failing(crons) if state == "failing" else crons.filter(enabled=state == "active")
+        return failing(crons) if state == "failing" else crons.filter(state=state)
 
 
 @admin.register(Cron)
@@ -52,14 +56,27 @@ class CronAdmin(TableAdmin):
         url = display.admin_url("assistants_assistant_change", cron.assistant_id)
         return display.link(url, cron.assistant.name)
 
-    def show_state(self, cron: Cron) -> str:
-        return display.badge("active" if cron.enabled else "paused")
+    def show_state(self, cron: Any) -> str:
+        return display.badge(cron.state)
+
+    def show_next_run_date(self, cron: Any) -> str:
+        return display.moment(None if cron.state in (PAUSED, ENDED) else cron.next_run_date)
+
+    def show_last_status(self, cron: Any) -> str:
+        if not (cron.asking_thread_id and cron.last_status == RunStatus.SUCCESS):
+            return display.field("last_status", cron.last_status, brief=True)
+        url = display.admin_url("answer", cron.asking_thread_id)
+        return format_html('<a href="{}">{}</a>', url, display.badge("waiting for a person"))
 
 
 @action("crons/<uuid:pk>/pause/", "pause_cron", back=_PAGE)
 def pause(request: HttpRequest, pk: UUID) -> ActionResult:
     resuming = "resume" in request.POST
-    operations.set_enabled(audit.caller(request), pk, resuming)
+    if Cron.objects.filter(pk=pk, enabled=resuming).exists():
+        raise Conflict("The cron is not paused." if resuming else "The cron is paused already.")
+    cron = operations.set_enabled(audit.caller(request), pk, resuming)
+    if not cron.next_run_date:
+        raise Conflict("The cron has ended, and will not fire again.")
     audit.record(request, "resume" if resuming else "pause", f"Cron {pk}")
     return ActionResult(f"The cron is {'active' if resuming else 'paused'}.")
 

@@ -1,18 +1,38 @@
-"""How each cron's last run ended."""
+"""Whether each cron still fires, and how its last run ended."""
 
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from datetime import timedelta
 
-from runs.models import RunStatus, Transition
+from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, Value, When
+from django.db.models.functions import Now
+
+from runs.models import Run, RunStatus, Transition
+
+ACTIVE, OVERDUE, PAUSED, ENDED = STATES = ("active", "overdue", "paused", "ended")
+
+_LATE = timedelta(minutes=1)
 
 
 def with_outcome(crons: QuerySet) -> QuerySet:
-    """Add `last_status` from the audit trail, since a stateless run is soon gone."""
+    """Add `state`, `last_status`, and `asking_thread_id` if the last run's thread waits.
+
+    The status comes from the audit trail, since a stateless run is soon gone.
+    """
     trail = Transition.objects.filter(run_id=OuterRef("last_run_id")).order_by("-at", "-pk")
     ended = trail.exclude(status=Transition.DELETED)
-    return crons.annotate(last_status=Subquery(ended.values("status")[:1]))
+    asking = Run.objects.filter(pk=OuterRef("last_run_id"), thread__waiting_since__isnull=False)
+    return crons.annotate(
+        state=Case(
+            When(Q(next_run_date=None) | Q(end_time__lt=Now()), then=Value(ENDED)),
+            When(enabled=False, then=Value(PAUSED)),
+            When(next_run_date__lt=Now() - _LATE, then=Value(OVERDUE)),
+            default=Value(ACTIVE),
+        ),
+        last_status=Subquery(ended.values("status")[:1]),
+        asking_thread_id=Subquery(asking.values("thread_id")),
+    )
 
 
 def failing(crons: QuerySet) -> QuerySet:
-    """Keep the enabled crons whose last firing failed. `crons` comes from `with_outcome`."""
+    """Keep the crons that failed last time and will fire again. They come from `with_outcome`."""
     failed = Q(last_status__in=(RunStatus.ERROR, RunStatus.TIMEOUT))
-    return crons.filter(Q(last_error__isnull=False) | failed, enabled=True)
+    return crons.filter(Q(last_error__isnull=False) | failed, state__in=(ACTIVE, OVERDUE))

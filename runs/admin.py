@@ -6,6 +6,7 @@ from uuid import UUID
 from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
+from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -31,7 +32,7 @@ _OF_A_CHILD = ("run_id", "status", "graph_id", "took")
 
 
 class RunFilters(Searchable):
-    status = filters.choice(RunStatus.choices)
+    status = filters.choice([*RunStatus.choices, ("due", "Pending and due")])
     run_id = forms.UUIDField(widget=forms.HiddenInput)
     thread_id = forms.UUIDField(widget=forms.HiddenInput)
     graph_id = forms.CharField(label="Graph")
@@ -40,6 +41,11 @@ class RunFilters(Searchable):
     until = filters.time("Until")
     worker = forms.CharField(widget=forms.HiddenInput)
     lookups = {"since": "created_at__gte", "until": "created_at__lt"}
+
+    def by_status(self, runs: QuerySet, status: str) -> QuerySet:
+        if status == "due":
+            return runs.filter(status=RunStatus.PENDING, due_at__lte=Now())
+        return runs.filter(status=status)
 
     def by_worker(self, runs: QuerySet, name: str) -> QuerySet:
         return runs.filter(status=RunStatus.RUNNING, worker=name)

@@ -21,7 +21,7 @@ from agentserver.runtime.calling_run import CallingRun
 from assistants import operations as assistants
 from assistants.models import Definition
 from runs import idempotency, lifecycle, telemetry
-from runs.audit import Reason
+from runs.audit import CRON_ACTOR, Reason
 from runs.models import DEFAULT_GROUP, UNFINISHED, Admitted, Cause, Run, Strategy
 from runs.options import RunOptions
 from runs.queue import backlog, priority, waits
@@ -325,6 +325,8 @@ def _with_priority_settings(
 
 
 def _reason(caller: Caller, origin: Origin) -> Reason:
+    if origin.cause == Cause.CRON:
+        return Reason(Cause.CRON, f"{CRON_ACTOR}{origin.configurable['cron_id']}")
     return Reason(origin.cause, caller.identity) if origin.cause else Reason.of(caller)
 
 

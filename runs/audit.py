@@ -8,6 +8,9 @@ from agentserver.auth.callers import Caller
 from agentserver.db import prepared
 from runs.models import Cause, Run, Transition
 
+CRON_ACTOR = "cron:"
+"""Comes before a cron's id, where the cron is the actor."""
+
 
 @dataclass(frozen=True)
 class Reason:

@@ -16,7 +16,7 @@ from agentserver.events import writer
 from runs import audit, lifecycle, signals
 from runs.audit import Reason
 from runs.models import CancelAction, Run, RunStatus, Transition
-from threads import access, operations, snapshots
+from threads import access, snapshots
 from threads.checkpoints import api as checkpoints
 from threads.models import Thread, ThreadStatus
 
@@ -82,8 +82,7 @@ def _end(thread: Thread, run: Run, status: str, action: str, reason: Reason) -> 
     run.status, run.updated_at, run.ended_at = status, thread.now, thread.now
     run.error = lifecycle.GONE if status == Transition.ROLLED_BACK else None
     thread.unfinished_runs -= 1
-    if run.discard_after_seconds is not None and not thread.unfinished_runs:
-        operations.discard(thread, run.discard_after_seconds)
+    lifecycle.discard_if_done(thread, run)
 
 
 def _restore_names(threads: Sequence[Thread]) -> None:

@@ -201,8 +201,7 @@ def _end(thread: Thread, run: Run, outcome: Outcome) -> None:
     unharmed = outcome.refused or (was_waiting and thread.waiting_since)
     if outcome.status in (RunStatus.ERROR, RunStatus.TIMEOUT) and not unharmed:
         thread.resting_status, thread.error = ThreadStatus.ERROR, outcome.error
-    if run.discard_after_seconds is not None and not thread.unfinished_runs:
-        operations.discard(thread, run.discard_after_seconds)
+    discard_if_done(thread, run)
     signals.ended.send(Run, run=run, status=outcome.status, summary=outcome.summary)
     if outcome.status == Transition.ROLLED_BACK:
         _erase(thread, run)
@@ -211,6 +210,18 @@ def _end(thread: Thread, run: Run, outcome: Outcome) -> None:
         _close_log(thread, run, outcome)
     else:
         transaction.on_commit(partial(writer.announce_end, thread.pk, run.pk))
+
+
+def discard_if_done(thread: Thread, run: Run) -> None:
+    """Hide the thread of a stateless run that has ended.
+
+    A cron's thread stays while it is paused, since no client is there to see the question.
+    """
+    if run.discard_after_seconds is None or thread.unfinished_runs:
+        return
+    halted = run.status == RunStatus.SUCCESS and thread.resting_status == ThreadStatus.INTERRUPTED
+    if not ((thread.waiting_since or halted) and run.cron_id):
+        operations.discard(thread, run.discard_after_seconds)
 
 
 def _erase(thread: Thread, run: Run) -> None:

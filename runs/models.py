@@ -165,6 +165,11 @@ class Run(models.Model):
         return ExecutionOptions.of(self.kwargs)
 
     @property
+    def cron_id(self) -> str | None:
+        """The cron that started it, or the run that it follows up. No client can set this."""
+        return self.config.get("configurable", {}).get("cron_id")
+
+    @property
     def user(self) -> User | None:
         return User(fields) if (fields := self.private.get("user")) else None
 

@@ -53,6 +53,7 @@ def record(claimed: Delivery, outcome: Outcome, seconds: float) -> None:
         seconds=seconds,
         status_code=outcome.status_code,
         error=outcome.error,
+        reply=None if delivery.thread_deleted else outcome.reply or None,
     )
     metrics.webhook_attempts.add("delivered" if outcome.delivered else "failed")
     superseded = delivery.attempt_count != claimed.attempt_count

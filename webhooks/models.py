@@ -59,6 +59,7 @@ class Attempt(models.Model):
     seconds = models.FloatField()
     status_code = models.PositiveSmallIntegerField(null=True)
     error = models.TextField(blank=True)
+    reply = JsonTextField(null=True, help_text="How the body of a refusal began.")
 
     class Meta:
         ordering = ["id"]

@@ -6,14 +6,19 @@ from urllib.parse import urlsplit
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Case, F, When
+from django.db.models import Case, Exists, F, OuterRef, Q, When
 from django.db.models.functions import Now
 
 from agentserver.api.errors import Conflict
 from agentserver.background import hints
 from agentserver.encoding import Json
 from webhooks import config, tasks
-from webhooks.models import Delivery
+from webhooks.models import Attempt, Delivery
+
+_failures = Attempt.objects.filter(delivery=OuterRef("pk")).exclude(error="")
+RETRYING = Q(Exists(_failures.filter(ended_at__gte=OuterRef("queued_at"))), status="pending")
+"""The deliveries that have failed since they were queued, and will be tried again."""
+FAILING = Q(status="failed") | RETRYING
 
 
 def queue(url: str, *, run_id: UUID, thread_id: UUID, payload: Json) -> None:
@@ -41,6 +46,10 @@ def forget_threads(thread_ids: Iterable[UUID]) -> None:
     """Erase the payloads of deleted threads. A pending one is erased once it is settled."""
     Delivery.objects.filter(thread_id__in=thread_ids).update(
         thread_deleted=True, payload=Case(When(status=Delivery.Status.PENDING, then=F("payload")))
+    )
+    # A reply may quote the payload.
+    Attempt.objects.filter(delivery__thread_id__in=thread_ids, reply__isnull=False).update(
+        reply=None
     )
 
 

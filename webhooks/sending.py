@@ -7,7 +7,7 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
@@ -18,7 +18,7 @@ import httpx
 from django.utils import timezone
 
 from agentserver import __version__, encoding
-from webhooks import config, policy
+from webhooks import config, policy, replies
 from webhooks.models import Delivery
 
 Resolver = Callable[[str], Awaitable[list[str]]]
@@ -36,6 +36,7 @@ class Outcome:
     retriable: bool = False
     retry_after: float = 0
     """How many seconds the receiver asked us to wait."""
+    reply: str = ""
 
     @property
     def delivered(self) -> bool:
@@ -58,7 +59,7 @@ async def attempt(delivery: Delivery, resolve: Resolver = lookup) -> Outcome:
             addresses = await resolve(url.raw_host.decode())
             if not policy.is_relative(delivery.url):
                 addresses = _permitted(addresses, url.host)
-            return _outcome_of(await _post_to_any(addresses, url, delivery))
+            return await _post_to_any(addresses, url, delivery)
     except policy.Refused as refusal:
         return Outcome(error=str(refusal.detail))
     except TimeoutError:
@@ -89,7 +90,7 @@ def _permitted(addresses: list[str], host: str) -> list[str]:
     return permitted
 
 
-async def _post_to_any(addresses: list[str], url: httpx.URL, delivery: Delivery) -> httpx.Response:
+async def _post_to_any(addresses: list[str], url: httpx.URL, delivery: Delivery) -> Outcome:
     share = config.current().timeout_seconds / min(len(addresses), 3)
     for address in addresses[:-1]:
         try:
@@ -101,7 +102,7 @@ async def _post_to_any(addresses: list[str], url: httpx.URL, delivery: Delivery)
 
 async def _post(
     address: str, url: httpx.URL, delivery: Delivery, connect_seconds: float | None
-) -> httpx.Response:
+) -> Outcome:
     """POST to the address itself, so that no second lookup can give another answer."""
     body, headers = _message(delivery)
     headers["host"] = url.netloc.decode()
@@ -116,7 +117,9 @@ async def _post(
             extensions={"sni_hostname": url.raw_host.decode()},
         ) as response,
     ):
-        return response  # The reply's body is never read.
+        if (outcome := _outcome_of(response)).delivered:
+            return outcome
+        return replace(outcome, reply=await replies.excerpt(response, url, delivery.payload))
 
 
 def _message(delivery: Delivery) -> tuple[bytes, httpx.Headers]:
@@ -124,7 +127,11 @@ def _message(delivery: Delivery) -> tuple[bytes, httpx.Headers]:
     body = encoding.dumps({**(delivery.payload or {}), "webhook_sent_at": now})
     event_id, timestamp = str(delivery.pk), str(int(now.timestamp()))
     headers = httpx.Headers(
-        {"content-type": "application/json", "user-agent": f"agentserver/{__version__}"}
+        {
+            "content-type": "application/json",
+            "accept-encoding": "identity",
+            "user-agent": f"agentserver/{__version__}",
+        }
     )
     headers.update(settings.headers)
     headers.update({"webhook-id": event_id, "webhook-timestamp": timestamp})

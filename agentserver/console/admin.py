@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from agentserver.console import filters
 from agentserver.console.models import StaffAction
-from agentserver.console.pages import dashboard, inbox, interruptions, queue, usage, workers  # noqa: F401
+from agentserver.console.pages import dashboard, inbox, interruptions, queue, staff, usage, workers  # noqa: F401
 from agentserver.console.tables import TableAdmin
 
 
@@ -29,7 +29,7 @@ class StaffActionAdmin(TableAdmin):
 
 @admin.register(LogEntry)
 class LogEntryAdmin(TableAdmin):
-    lead = "Changes made through forms: staff, groups and API keys."
+    lead = "Django's own log of changes made through forms."
     columns = ("action_time", "user", "object_repr", "change")
     labels = {"object_repr": "Subject"}
     order = "-id"

@@ -21,6 +21,7 @@ def record(
     *,
     thread_id: UUID | None = None,
     run_id: UUID | None = None,
+    transition_id: int | None = None,
 ) -> None:
     """Record a staff action. Call it in the action's transaction, so both commit together."""
     StaffAction.objects.create(
@@ -30,4 +31,5 @@ def record(
         note=note,
         thread_id=thread_id,
         run_id=run_id,
+        transition_id=transition_id,
     )

@@ -11,7 +11,7 @@ from django.utils.http import urlencode
 
 from agentserver.console import whole
 from agentserver.encoding import plain, storable
-from agentserver.graphs.secrets import is_secret, looks_secret, without_login
+from agentserver.graphs.secrets import is_plain_word, is_secret, looks_secret, without_login
 from runs.models import Cause
 
 HIDDEN = "(hidden)"
@@ -129,7 +129,22 @@ def _redacted_text(text: str) -> str:
 def _redacted_item(key: str, item: Any) -> Any:
     if item and is_secret(key):
         return HIDDEN
-    return _without_credentials(item) if key in ("webhook", "url") else redacted(item)
+    if "webhook" in key.lower() and isinstance(item, str) and "/" in item:
+        return webhook_url(item)
+    return _without_credentials(item) if key == "url" else redacted(item)
+
+
+def webhook_url(url: Any) -> Any:
+    """A webhook's URL with its path hidden too, since many receivers put their secret there."""
+    if not isinstance(shown := _without_credentials(url), str) or shown == HIDDEN:
+        return shown
+    parts = urlsplit(shown)
+    first, _, rest = parts.path.removeprefix("/").partition("/")
+    if is_plain_word(first) and not rest:
+        return shown
+    return parts._replace(
+        path=f"/{first}/{HIDDEN}" if is_plain_word(first) else f"/{HIDDEN}"
+    ).geturl()
 
 
 def _without_credentials(url: Any) -> Any:
@@ -164,5 +179,5 @@ def field(name: str, value: Any, *, brief: bool) -> str:
         case _ if name in ("cause", "cancel_reason"):
             return dict(Cause.choices).get(value, value)
         case _ if name in ("webhook", "url"):
-            value = _without_credentials(value)
+            value = webhook_url(value)
     return openable(value, LONGEST_CELL if brief else LONGEST_TEXT)

@@ -1,5 +1,6 @@
 """Records as a download, in CSV or JSON Lines."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,7 +31,7 @@ def _json_lines(batches: Iterable[list[Json]]) -> Iterator[bytes]:
 
 
 def _csv(columns: Sequence[str], batches: Iterable[list[Json]]) -> Iterator[bytes]:
-    yield _lines([columns])
+    yield codecs.BOM_UTF8 + _lines([columns])  # Without the mark, Excel does not read UTF-8.
     for batch in batches:
         yield _lines([_cell(record[name]) for name in columns] for record in batch)
 

@@ -1,11 +1,13 @@
 """Runs that staff start on a user's behalf: answers to interrupts, and retries."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
 from django.http import HttpRequest
 
+from agentserver import graphs
 from agentserver.api.errors import Conflict
 from agentserver.auth import callers
 from agentserver.console import audit, reading
@@ -15,6 +17,7 @@ from agentserver.graphs import runconfig
 from agentserver.protocols.a2a import tasks as a2a
 from agentserver.protocols.invocations import driver as invocations
 from agentserver.runtime import backends
+from assistants.models import AssistantVersion
 from runs import admission
 from runs.models import Run, RunStatus, Strategy
 from runs.serializers import run_options
@@ -120,6 +123,8 @@ def _retry_input(run: Run, thread: Thread) -> Json:
         raise Conflict("Only a run that failed or was stopped can be retried.")
     if earlier := retry_of(run.pk):
         raise Conflict(f"{earlier.staff} has retried this run already.")
+    if lost_its_assistant(run):
+        raise Conflict("The run's assistant has been deleted.")
     if thread.unfinished_runs:
         raise Conflict("The thread has another run that has not ended. Wait for it, or cancel it.")
     head = {"thread_id": str(thread.pk), "checkpoint_ns": ""}
@@ -150,12 +155,31 @@ def _start(request: HttpRequest, model: Run, thread_id: UUID | None, given: Json
     origin = admission.Origin(
         assistant_version=model.assistant_version,
         queued_like=model,
+        configurable={"cron_id": model.cron_id} if model.cron_id else {},
         private_configurable=model.private.get("configurable", {}),
         driver=None if _is_invocation(model) else model.private.get("driver"),
         base_url=model.private.get("base_url", ""),
     )
+    if lost_its_assistant(model):
+        # The run has a copy of all that the assistant gave it. Version 1 is the bare graph.
+        graphs.require(model.graph_id)
+        options["assistant_id"] = model.graph_id
+        tools = model.config.get("configurable", {}).get(runconfig.TOOLS_KEY, [])
+        origin = replace(origin, assistant_version=1, tools=tools)
     caller = audit.caller(request, model.user)
-    return admission.admit(caller, thread_id, run_options(options), origin)
+    allowed = admission.authorize(caller, thread_id, run_options(options), origin)
+    if thread_id and model.discard_after_seconds is not None:
+        # A stateless cron's thread was kept only for this.
+        allowed.run.discard_after_seconds = model.discard_after_seconds
+    return admission.commit(allowed)
+
+
+def lost_its_assistant(run: Run) -> bool:
+    """Whether the assistant that a run used has been deleted."""
+    versions = AssistantVersion.objects.filter(assistant=run.assistant_id, graph_id=run.graph_id)
+    return (
+        bool(run.assistant_version) and not versions.filter(version=run.assistant_version).exists()
+    )
 
 
 def _is_invocation(run: Run) -> bool:
@@ -172,6 +196,10 @@ def _placeholder_run(thread: Thread) -> Run:
 
 
 def _conflict_reason(thread: Thread) -> str:
+    dismissals = StaffAction.objects.filter(action="dismiss", thread_id=thread.pk)
+    # The row is written just after the state, in the same transaction.
+    if first := dismissals.filter(at__gte=thread.state_updated_at).first():
+        return f"{first.staff} dismissed the request first."
     latest = thread.runs.order_by("-created_at").values_list("pk", flat=True).first()
     answers = StaffAction.objects.filter(action__in=("answer", "continue"))
     if latest and (first := answers.filter(run_id=latest).first()):

@@ -20,11 +20,13 @@ class ToolCall(BaseModel):
     name: str
     args: Json
     description: str = ""
+    args_schema: Json | None = None
 
 
 class _Review(BaseModel):
     action_name: str
     allowed_decisions: list[str]
+    args_schema: Json | None = None
 
 
 class _Batch(BaseModel):
@@ -46,6 +48,8 @@ class DecisionForm(forms.Form):
 
     arguments = forms.CharField(required=False, widget=forms.Textarea({"rows": 6}))
     message = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}))
+    drop_edit = forms.BooleanField(required=False)
+    would_drop_edit = False
 
     def __init__(self, data: Any, prefix: str, call: ToolCall, allowed: list[str]) -> None:
         super().__init__(data, prefix=prefix, initial={"arguments": display.as_json(call.args)})
@@ -58,11 +62,26 @@ class DecisionForm(forms.Form):
         self.answer: Json = {"type": kind}
         if kind == "edit":
             self.answer["edited_action"] = {"name": self.call.name, "args": self._arguments()}
+        elif kind == "approve" and self._is_edited() and not self.cleaned_data["drop_edit"]:
+            self.would_drop_edit = True
+            raise forms.ValidationError(
+                "You changed the arguments, but Approve runs the call as it was. "
+                "Choose Edit to run it with your changes."
+            )
         elif kind == "respond" and not message:
             raise forms.ValidationError("Write the answer that stands in for the tool's result.")
         elif kind in ("respond", "reject") and message:
             self.answer["message"] = message
         return self.cleaned_data
+
+    def _is_edited(self) -> bool:
+        typed, shown = self.cleaned_data.get("arguments"), self.initial["arguments"]
+        if not typed or typed.replace("\r\n", "\n") == shown:
+            return False
+        try:
+            return _parsed(typed) != _parsed(shown)
+        except forms.ValidationError:
+            return True
 
     def _arguments(self) -> Json:
         if not isinstance(arguments := _parsed(self.cleaned_data.get("arguments", "")), dict):
@@ -136,6 +155,9 @@ def _question(interrupt: Json, data: QueryDict | None) -> Question:
 def _batch(value: Any) -> list[tuple[ToolCall, list[str]]]:
     batch = _Batch.model_validate(value)
     allowed = {review.action_name: review.allowed_decisions for review in batch.review_configs}
+    schemas = {review.action_name: review.args_schema for review in batch.review_configs}
+    for call in batch.action_requests:
+        call.args_schema = schemas.get(call.name)
     return [(call, allowed.get(call.name, [])) for call in batch.action_requests]
 
 

@@ -29,9 +29,8 @@ class Repeated(Conflict):
     """The same form has taken effect already. `first` is the receipt of that time."""
 
     def __init__(self, request: HttpRequest, first: Receipt) -> None:
-        who = "You" if first.staff == request.user.get_username() else first.staff
-        done = f"{who} did this already, at {first.at:%H:%M:%S} UTC, so it was not done again."
-        super().__init__(done)
+        who = "you" if first.staff == request.user.get_username() else first.staff
+        super().__init__(f"Not done again: {who} did this already, at {first.at:%H:%M:%S} UTC.")
         self.first = first
 
 

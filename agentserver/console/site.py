@@ -7,12 +7,13 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 
-from agentserver.console import display, navigation, refusals, signin, whole
+from agentserver.console import audit, display, navigation, refusals, signin, whole
 
 View = Callable[..., Any]
 
@@ -63,6 +64,14 @@ class ConsoleSite(admin.AdminSite):
         if context and context["form"].throttled:
             response.status_code = HTTPStatus.TOO_MANY_REQUESTS.value
             response["Retry-After"] = signin.WINDOW_SECONDS
+        return response
+
+    def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        with transaction.atomic():
+            response = super().password_change(request, extra_context)
+            if response.status_code == HTTPStatus.FOUND:
+                subject = f"Account {request.user.get_username()}"
+                audit.record(request, "change account", subject, "Changed their own password.")
         return response
 
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:

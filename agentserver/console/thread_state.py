@@ -9,6 +9,7 @@ from agentserver.api.errors import NotFound
 from agentserver.auth.callers import Caller, User
 from agentserver.console import followups
 from agentserver.encoding import Json
+from agentserver.graphs import runconfig
 from assistants import introspection
 from assistants.models import Assistant
 from runs.execution import toolcalls
@@ -34,11 +35,25 @@ def saved_values(thread: Thread) -> Any:
 
 def graph(thread: Thread) -> Json:
     """The nodes and edges of the graph that last ran on the thread."""
+    return introspection.drawing(Caller(user(thread)), _as_run(thread))
+
+
+def check_tool_call(thread: Thread, name: str, arguments: Json) -> list[str] | None:
+    """What the graph's tool would refuse in the arguments, or None if it has no such tool."""
+    return introspection.check_tool_call(Caller(user(thread)), _as_run(thread), name, arguments)
+
+
+def _as_run(thread: Thread) -> Assistant:
+    """An unsaved assistant like the one that last ran on the thread, which may have changed."""
     if not thread.graph_id:
         raise NotFound("The thread has had no run.")
-    assistant_id = thread.state_config.get("configurable", {}).get("assistant_id")
-    as_run = Assistant(pk=assistant_id, graph_id=thread.graph_id, config=thread.state_config)
-    return introspection.drawing(Caller(user(thread)), as_run)
+    given = thread.state_config.get("configurable", {})
+    return Assistant(
+        pk=given.get("assistant_id"),
+        graph_id=thread.graph_id,
+        config=thread.state_config,
+        registry_tools=given.get(runconfig.TOOLS_KEY, []),
+    )
 
 
 def unanswered_calls(thread: Thread, checkpoint_id: str) -> list[Any]:

@@ -205,6 +205,7 @@ class DevServer:
             GRACE_PERIOD: grace or str(DEFAULT_GRACE_SECONDS),
             **self._worker_shape(),
             "AGENTSERVER_CONFIG": str(self._options.config),
+            devservices.DATA_DIR: str(self._options.data_dir.absolute()),
             "AGENTSERVER_DEV_HOST": self._options.host,
         }
 

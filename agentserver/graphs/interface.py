@@ -93,5 +93,9 @@ class Graph(ABC):
         """The JSON Schemas of its input, output, state and context. Each may be None."""
 
     @abstractmethod
+    async def check_tool_call(self, name: str, arguments: Json) -> list[str] | None:
+        """What its tool of this name would refuse in the arguments. None if it has none."""
+
+    @abstractmethod
     async def drawing(self, config: Any, xray: int | bool) -> Json:
         """Its nodes and edges, with subgraphs unfolded to the depth `xray`."""

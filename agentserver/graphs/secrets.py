@@ -46,3 +46,8 @@ def looks_secret(text: str) -> bool:
 def without_login(text: str) -> str:
     """A URL without its user and password, which are secret whatever the value is called."""
     return _LOGIN.sub(r"\1", text, count=1) if "@" in text else text
+
+
+def is_plain_word(segment: str) -> bool:
+    """Whether the first part of a webhook's path, such as `hooks`, is too plain to be a secret."""
+    return bool(re.fullmatch(r"[a-z]{0,12}|v[0-9]", segment))

@@ -11,10 +11,13 @@ from agentserver.project.addresses import Address, ServiceKind
 from agentserver.project.config import config_path
 
 FILE_NAME = "services.env"
+USUAL_DIR = ".agentserver"
+DATA_DIR = "AGENTSERVER_DATA_DIR"
 
 
 def default_data_dir() -> Path:
-    return config_path().parent / ".agentserver"
+    """The directory that `--data-dir` or its variable names, or else the one beside the config."""
+    return Path(os.environ.get(DATA_DIR) or config_path().parent / USUAL_DIR)
 
 
 @contextmanager

@@ -99,3 +99,5 @@ def test_revoking_every_key_keeps_the_door_shut_until_keys_are_turned_off(keyed)
     assert re.search(r"first\task_\S+\t\S+\trevoked", keyed.manage("apikey", "list").stdout)
     keyed.manage("apikey", "turn-off")
     eventually(lambda: status(keyed, "") == 200)
+    done = keyed.sql("SELECT staff, action FROM console_staffaction ORDER BY id DESC LIMIT 2")
+    assert done == [("(command line)", "turn off API keys"), ("(command line)", "revoke API key")]

@@ -1,11 +1,12 @@
 """One deployment and one headless Chromium for every browser test."""
 
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.console.support import PASSWORD
+from tests.console.support import PASSWORD, Staff
 from tests.harness import programs
 
 PATIENCE_MS = 60_000
@@ -33,6 +34,11 @@ def browser():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture(scope="session")
+def staff(deployment):
+    return cache(lambda name: Staff(deployment, name))
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from tests.console.support import (
     stuck_in_a_tool,
     words,
 )
-from tests.harness import eventually, free_port
+from tests.harness import eventually
 
 ID = UUID(int=0)
 
@@ -76,7 +76,8 @@ def test_comparing_and_switching_versions(client, operator):
     assistant_id = client.assistants.create("support", context=first)["assistant_id"]
     client.assistants.update(assistant_id, context={"tone": "warm", "api_key": "second-secret"})
     page = operator.read(f"assistants/{assistant_id}/compare/", new=1)
-    assert '- "tone": "warm"' in page and '+ "tone": "dry"' in page and "-secret" not in page
+    assert "context.tone warm dry" in page and "context.api_key A hidden value has changed" in page
+    assert "config." not in page and "-secret" not in page
     operator.get(f"assistants/{assistant_id}/compare/", 400, new="one")
     operator.get(f"assistants/{assistant_id}/compare/", 404, new=10**30)
     operator.post(f"assistants/{assistant_id}/switch/", version=1)
@@ -103,7 +104,7 @@ def test_redelivering_a_webhook(deployment, operator):
         """INSERT INTO webhooks_delivery (delivery_id, run_id, thread_id, url, receiver, payload,
                thread_deleted, status, attempt_count, next_attempt_at)
            VALUES (%(id)s, %(id)s, %(id)s, %(url)s, 'here', '{}', false, 'failed', 0, NULL)""",
-        {"id": delivery_id, "url": f"http://u:url-secret@127.0.0.1:{free_port()}/?t=url-secret"},
+        {"id": delivery_id, "url": "ftp://u:url-secret@127.0.0.1/url-secret?t=url-secret"},
     )
     assert "Failed webhooks 0" not in operator.read("")
     assert "url-secret" not in operator.post(f"webhooks/{delivery_id}/redeliver/").text

@@ -6,7 +6,7 @@ from uuid import uuid4
 import psycopg
 import pytest
 
-from tests.console.support import at_rest, say, stop_of, stuck_in_a_tool, words
+from tests.console.support import at_rest, paused, say, stop_of, stuck_in_a_tool, words
 
 
 def test_one_page_tells_how_a_run_was_replaced(deployment, client, auditor):
@@ -70,6 +70,7 @@ def test_filters_narrow_the_records(auditor, stops):
 
 def test_a_long_export_has_each_record_once(auditor, stops):
     text = auditor.get("interruptions/export.csv", user_id=stops(2500)).text
+    assert text.startswith('\ufeff"at"')
     run_ids = [row["run_id"] for row in csv.DictReader(io.StringIO(text))]
     assert len(run_ids) == len(set(run_ids)) == 2500
     assert "audrey export Interrupted runs" in auditor.read("console/staffaction/")
@@ -97,3 +98,25 @@ def test_audit_rows_cannot_be_edited(deployment, auditor, stops, table):
     exported(auditor, user_id=stops(1))
     with pytest.raises(psycopg.Error, match="cannot be changed"):
         deployment.sql(f"UPDATE {table} SET at = now()")
+
+
+def test_deleting_is_an_interruption_only_if_it_stops_a_run(deployment, auditor):
+    client = deployment.client(headers={"x-user": (user := uuid4().hex)})
+    thread_id = paused(client, "asks", say("hi"))
+    client.runs.delete(thread_id, client.runs.list(thread_id)[0]["run_id"])
+    assert exported(auditor, user_id=user) == []
+    deleted, lost = (client.runs.create(thread_id, "asks", after_seconds=3600) for _ in range(2))
+    client.runs.delete(thread_id, deleted["run_id"])
+    client.threads.delete(thread_id)
+    records = [(each["run_id"], each["status"]) for each in exported(auditor, user_id=user)]
+    assert records == [(lost["run_id"], "deleted"), (deleted["run_id"], "interrupted")]
+
+
+def test_a_review_from_the_first_release_covers_its_runs_earlier_stops(deployment, auditor, stops):
+    [record] = exported(auditor, user_id=(user := stops(1)))
+    deployment.sql(
+        """INSERT INTO console_staffaction (staff, action, subject, run_id, note)
+           VALUES ('omar', 'review', '', %s, '"Seen."')""",
+        [record["run_id"]],
+    )
+    assert exported(auditor, user_id=user)[0]["review_note"] == "Seen."

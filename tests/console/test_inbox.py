@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.console.support import at_rest, paused, say, words
+from tests.harness import eventually
 
 
 def opened(staff, thread_id):
@@ -68,6 +69,7 @@ def test_a_request_stays_answerable(client, operator, meanwhile):
     [
         ("support", {"decision": "edit", "arguments": "{oops"}, "Not valid"),
         ("support", {"decision": "edit", "arguments": "[1]"}, "must be a JSON object"),
+        ("support", {"decision": "edit", "arguments": "{}"}, "order_id: Field required"),
         ("support", {"decision": "respond"}, "Write the answer"),
         ("per_call", {"decision": "edit", "arguments": "{}"}, "not one of the available"),
         ("asks", {"text": "[" * 150 + "]" * 150}, "levels deep"),
@@ -100,7 +102,9 @@ def test_of_two_answers_at_once_one_wins_and_the_other_is_told(client, staff):
         told = dict(zip(people, pages, strict=True))
     [winner] = [name for name, page in told.items() if "Your answer was sent" in page]
     [loser] = told.keys() - {winner}
-    assert f"Your answer was not sent. {winner} answered first." in told[loser]
+    assert f"Not done again: {winner} did this already" in told[loser]
+    otherwise = answer(people[loser], thread_id, form, decision="reject")
+    assert f"Your answer was not sent. {winner} answered first." in otherwise
     assert tool_results(client, thread_id) == ["Order 7 is refunded."]
     assert len(client.runs.list(thread_id)) == 2
 
@@ -150,3 +154,52 @@ def test_staff_and_an_a2a_client_see_what_the_other_did(client, http, operator):
     call("tasks/cancel", id=cancelled["id"])
     refusal = answer(operator, cancelled["contextId"], decision="approve")
     assert "cancelled this task" in refusal
+
+
+def dismiss(staff, thread_id, form=None):
+    seen, _ = form or opened(staff, thread_id)
+    return words(staff.post(f"inbox/{thread_id}/dismiss/", seen=seen))
+
+
+@pytest.mark.parametrize(("graph", "ran"), [("refunds", []), ("single_refunds", ["Enough."])])
+def test_a_dismissal_calls_no_tool_and_leaves_no_call_open(client, operator, graph, ran):
+    thread_id = paused(client, graph, say("Refund it all"))
+    form = opened(operator, thread_id)
+    assert "The request is dismissed." in dismiss(operator, thread_id, form)
+    results = tool_results(client, thread_id)
+    assert len(results) == 6 and [each for each in results if "dismissed" not in each] == ran
+    state = client.threads.get_state(thread_id)
+    assert (state["next"], state["interrupts"]) == ([], [])
+    assert client.threads.get(thread_id)["status"] == "idle"
+    assert "olivia dismissed the request first" in answer(operator, thread_id, form, decision="x")
+    assert len(client.runs.list(thread_id)) == 1
+
+
+def test_a_request_whose_graph_is_gone_can_be_dismissed(deployment, client, operator):
+    thread_id = paused(client, "asks", say("hi"))
+    rename = """UPDATE threads_thread SET config = '{"configurable": {"graph_id": "gone"}}'"""
+    deployment.sql(f"{rename} WHERE thread_id = %s", [thread_id])
+    assert "can only be dismissed" in operator.read(f"inbox/{thread_id}/")
+    assert "its checkpoint is unchanged" in dismiss(operator, thread_id)
+    assert thread_id not in operator.get("inbox/").text
+
+
+def test_only_a_crons_stateless_thread_is_kept_for_its_question(deployment, client, operator):
+    kept = "SELECT NOT discarded FROM threads_thread WHERE thread_id = %s"
+    forged = {"configurable": {"cron_id": "mine"}}
+    run = client.runs.create(None, "asks", input=say("hi"), config=forged)
+    eventually(lambda: deployment.sql(kept, [run["thread_id"]]) == [(False,)])
+
+    cron_id = client.crons.create("asks", schedule="* * * * * * *", input=say("hi"))["cron_id"]
+    found = {"metadata": {"cron_id": cron_id}, "status": "interrupted"}
+    eventually(lambda: len(client.threads.search(**found)) > 1)
+    client.crons.delete(cron_id)
+    answered, dismissed = (each["thread_id"] for each in client.threads.search(**found)[:2])
+    answer(operator, answered, text='"red"')
+    assert at_rest(client, answered)["status"] == "interrupted"
+    answer(operator, answered, text="true")
+    dismiss(operator, dismissed)
+    for thread_id in (answered, dismissed):
+        eventually(lambda: deployment.sql(kept, [thread_id]) == [(False,)])  # noqa: B023
+    for thread in client.threads.search(metadata={"cron_id": cron_id}, limit=1000):
+        client.threads.delete(thread["thread_id"])

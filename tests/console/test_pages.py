@@ -88,7 +88,7 @@ def test_undecodable_state_gives_a_page(deployment, client, auditor):
 def test_the_dashboard_counts_what_its_links_list(client, auditor, thread_id):
     run = client.runs.create(thread_id, "support", input=say("hi"), after_seconds=3600)
     page = auditor.read("")
-    assert re.search(r"Queue depth [1-9]", page) and "/ 10 on 1 live worker" in page
+    assert re.search(r"runs due, and [1-9]\d* delayed", page) and "/ 10 on 1 live worker" in page
     assert run["run_id"] in auditor.get("runs/run/", status="pending").text
     client.runs.cancel(thread_id, run["run_id"])
     bars = eventually(lambda: [url for url in links(auditor.get("")) if "=interrupted&" in url])

@@ -16,8 +16,10 @@ from django.utils import timezone
 
 from agentserver.console import drawing, rollup, tasks
 from agentserver.console.models import StaffAction
+from agentserver.console.pages import dashboard
 from runs.feedback.models import Feedback
-from runs.models import Transition
+from runs.models import Pause, Run, Transition
+from threads.models import Thread
 
 
 @pytest.fixture(autouse=True)
@@ -111,3 +113,29 @@ def test_a_graph_with_loops_is_drawn_without_overlaps():
     assert [nodes[name].row for name in ("start", "a", "b", "c", "d", "end")] == [0, 1, 2, 2, 3, 4]
     assert abs(nodes["b"].x - nodes["c"].x) > nodes["b"].width
     assert nodes["c"].kind == "waiting" and len(picture.edges) == len(pairs)
+
+
+@pytest.mark.parametrize(("span", "width"), [("2h", 5), ("24h", 60)])
+def test_the_short_charts_run_on_across_midnight(span, width):
+    midnight = datetime(2101, 1, 1, tzinfo=UTC)
+    for seconds in (-1, 0, 1):
+        ended(midnight + timedelta(seconds=seconds))
+        rollup.update(midnight + timedelta(seconds=seconds))
+    *_, before, after = rollup.bars(span, midnight + timedelta(minutes=1))
+    assert (before.start, before.end) == (midnight - timedelta(minutes=width), after.start)
+    assert (before.runs["success"], after.runs["success"]) == (1, 2)
+
+
+def test_the_oldest_wait_leaves_out_delays_pauses_and_earlier_attempts():
+    Thread.with_discarded.update(ready_at=None)
+    now = timezone.now()
+    Pause.objects.create(kind="graph", name="held")
+    for graph, due, requeued in (("a", 600, -900), ("held", -800, -800), ("a", -700, -30)):
+        due_at, updated_at = (now + timedelta(seconds=each) for each in (due, requeued))
+        times = {"created_at": updated_at, "updated_at": updated_at}
+        thread = Thread.objects.create(
+            **times, state_updated_at=now, ready_at=due_at, next_graph=graph, next_run_id=uuid4()
+        )
+        ids = {"run_id": thread.next_run_id, "assistant_id": uuid4(), "assistant_version": 1}
+        Run.objects.create(**times, **ids, thread=thread, due_at=due_at)
+    assert dashboard._longest_wait(now).value == "30.0 s"

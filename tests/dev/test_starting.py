@@ -1,9 +1,14 @@
+import re
+import shlex
+import subprocess
+
 import httpx
 import pytest
 
 from tests.dev.projects import GREET_WITH_THE_LIMIT, greeter_project, greeting
 from tests.harness import Deployment, eventually, scratch_dir
 from tests.harness.dev import Dev, descendants, is_alive
+from tests.harness.session import clean_environ
 
 
 @pytest.fixture
@@ -83,3 +88,22 @@ def test_bad_flags_are_explained(flags, cause):
     with Dev(greeter_project(), *flags) as dev:
         assert dev.wait() != 0
     assert cause in dev.log and "Traceback" not in dev.log
+
+
+def test_the_printed_command_finds_another_data_directory():
+    project, elsewhere = greeter_project(), scratch_dir()
+    flags = ["--config", project / "langgraph.json", "--data-dir", "my data", "--no-reload"]
+    with Dev(elsewhere, *flags) as dev:
+        dev.wait_for_log("shown only once")
+    with Dev(elsewhere, *flags) as dev:
+        dev.wait_for_log("changepassword")
+        printed = shlex.split(re.search(r"\S+ -m agentserver changepassword.*", dev.log)[0])
+        changed = subprocess.run(
+            printed,
+            input="a new password\n" * 2,
+            env=clean_environ(),
+            capture_output=True,
+            text=True,
+            start_new_session=True,  # With no terminal, it reads the password from its input.
+        )
+    assert "Password changed successfully" in changed.stdout, changed.stderr

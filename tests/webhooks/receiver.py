@@ -20,6 +20,7 @@ class _Handler(BaseHTTPRequestHandler):
             for name, value in server.reply_headers.items():
                 self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(server.reply)
 
     def log_message(self, *args):
         pass
@@ -38,6 +39,7 @@ class Receiver(ThreadingHTTPServer):
         self.calls = queue.Queue()
         self.statuses = []
         self.reply_headers = {"content-length": "0"}
+        self.reply = b""
         self.answering = threading.Event()
         self.answering.set()
 
@@ -49,6 +51,10 @@ class Receiver(ThreadingHTTPServer):
         self.answering.set()
         self.shutdown()
         self.server_close()
+
+    def say(self, text):
+        self.reply = text.encode()
+        self.reply_headers = {"content-length": str(len(self.reply))}
 
     def next(self):
         return self.calls.get(timeout=90)

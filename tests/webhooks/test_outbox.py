@@ -140,3 +140,15 @@ def test_purge_removes_only_what_is_settled_and_old():
     recent.update(status="failed", settled_at=Now() - timedelta(days=6))
     deliveries.purge()
     assert [row.exists() for row in (old, recent, pending)] == [False, True, True]
+
+
+def test_the_start_of_a_refusal_is_kept_without_secrets_until_its_thread_goes(receiver):
+    receiver.statuses = [410]
+    receiver.say("No route /hook/T0K3N-1?sig=T0K3N-2 for T0K3N-3. \0" + "x" * 100_000)
+    row = queued(f"{receiver.url}/T0K3N-1?sig=T0K3N-2")
+    row.update(payload={"kwargs": {"context": {"api_key": "T0K3N-3"}}})
+    reply = settled(row).attempts.get().reply
+    assert reply.startswith("No route /hook/(hidden)?sig=(hidden) for (hidden). \ufffdxx")
+    assert (len(reply), reply[-1]) == (2001, "…")
+    outbox.forget_threads([row.get().thread_id])
+    assert row.get().attempts.get().reply is None

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db.models import Min
+from django.db.models.functions import Greatest
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
@@ -15,9 +16,10 @@ from agentserver.console.site import page, render
 from agentserver.console.tables import related
 from crons import outcomes
 from crons.models import Cron
-from runs.models import Run, RunStatus, WorkerProcess
+from runs.models import Pause, Run, RunStatus, WorkerProcess
 from threads.models import Thread
 from threads.questions import answerable
+from webhooks import outbox
 from webhooks.models import Delivery
 
 
@@ -43,27 +45,33 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "console/dashboard.html",
         "Dashboard",
         lead=f"As of {now:%Y-%m-%d %H:%M:%S}. All times are UTC.",
-        figures=[_queue(), _longest_wait(now), _slots(), _waiting(), _crons(), _webhooks()],
+        figures=[_queue(now), _longest_wait(now), _slots(), _waiting(), _crons(), _webhooks()],
         span=span,
         spans=rollup.SPANS,
         chart=_chart(rollup.bars(span, now)),
         errors=errors.ranking(request, now),
-        workers=related(request, WorkerProcess, 8, "name", "status", "load"),
+        workers=related(request, WorkerProcess, 8, "name", "status", "load", pk__in=workers.live()),
         stops=request.user.has_perm("runs.view_transition") and interruptions.stopped_runs()[:5],
     )
 
 
-def _queue() -> Stat:
-    depth = capped_count(Run.objects.filter(status=RunStatus.PENDING), 10_000)
-    url = admin_url("runs_run_changelist", status=RunStatus.PENDING)
-    return Stat("Queue depth", depth, "pending runs", url)
+def _queue(now: datetime) -> Stat:
+    pending = Run.objects.filter(status=RunStatus.PENDING)
+    depth = capped_count(pending.filter(due_at__lte=now), 10_000)
+    note = f"runs due, and {capped_count(pending.filter(due_at__gt=now))} delayed"
+    return Stat("Queue depth", depth, note, admin_url("runs_run_changelist", status="due"))
 
 
 def _longest_wait(now: datetime) -> Stat:
-    since = Thread.with_discarded.filter(ready_at__lte=now).aggregate(at=Min("ready_at"))["at"]
-    url = admin_url("runs_run_changelist", status=RunStatus.PENDING)
+    """A run waits from when it became due or was requeued, and not while staff hold it back."""
+    graphs, groups = (Pause.objects.filter(kind=kind).values("name") for kind in Pause.Kind)
+    due = Thread.with_discarded.filter(ready_at__lte=now).order_by("ready_at")
+    free = due.exclude(next_graph__in=graphs).exclude(next_group__in=groups)
+    oldest = Run.objects.filter(pk__in=free.values("next_run_id")[:1000])
+    since = oldest.aggregate(at=Min(Greatest("due_at", "updated_at")))["at"]
     tone = "warn" if since and (now - since).total_seconds() > 60 else ""
     wait = display.duration(now - since) if since else "0 s"
+    url = admin_url("runs_run_changelist", status="due")
     return Stat("Oldest wait", wait, "for a free slot", url, tone)
 
 
@@ -89,10 +97,9 @@ def _crons() -> Stat:
 
 
 def _webhooks() -> Stat:
-    failed = capped_count(Delivery.objects.filter(status=Delivery.Status.FAILED))
-    retrying = Delivery.objects.filter(status=Delivery.Status.PENDING, attempt_count__gt=0)
+    failed = capped_count(Delivery.objects.filter(outbox.FAILING))
+    note = f"{capped_count(Delivery.objects.filter(outbox.RETRYING))} still being retried"
     url = admin_url("webhooks_delivery_changelist", status=Delivery.Status.FAILED)
-    note = f"and {capped_count(retrying)} being retried"
     return Stat("Failed webhooks", failed, note, url, _if_any(failed, "bad"))
 
 

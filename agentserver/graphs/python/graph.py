@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from agentserver import compat
 from agentserver.encoding import Json
 from agentserver.graphs import runconfig
+from agentserver.graphs.arguments import refused_by_tool
 from agentserver.graphs.interface import Graph, Outline, StreamOptions
 from agentserver.graphs.python.schemas import schemas_of
 from agentserver.runtime import backends, outside_nodes
@@ -120,6 +121,14 @@ class PythonGraph(Graph):
 
     async def schemas(self) -> Json:
         return await asyncio.to_thread(schemas_of, self._pregel)
+
+    async def check_tool_call(self, name: str, arguments: Json) -> list[str] | None:
+        inner = (each for _, each in self._pregel.get_subgraphs(recurse=True))
+        graphs = [each for each in (self._pregel, *inner) if isinstance(each, Pregel)]
+        nodes = (node.bound for graph in graphs for node in graph.nodes.values())
+        tools = filter(None, (getattr(node, "tools_by_name", {}).get(name) for node in nodes))
+        verdicts = [await asyncio.to_thread(refused_by_tool, tool, arguments) for tool in tools]
+        return min(verdicts, key=len, default=None)  # Subgraphs may use one name for several.
 
     async def drawing(self, config: Any, xray: int | bool) -> Json:
         return (await self._pregel.aget_graph(config, xray=xray)).to_json()

@@ -4,9 +4,11 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.management.base import CommandError, CommandParser
+from django.db import transaction
 
 from agentserver.auth import callers
 from agentserver.auth.models import ApiKey
+from agentserver.console.models import StaffAction
 from agentserver.management.base import ServingCommand
 
 
@@ -21,18 +23,27 @@ class Command(ServingCommand):
         actions.add_parser("list", help="show each key's name, beginning and state")
         actions.add_parser("turn-off", help="delete every key, which opens the API to everyone")
 
+    @transaction.atomic
     def handle(self, *args: Any, action: str, name: str = "", **options: Any) -> None:
         match action:
             case "create":
                 self.stdout.write(_create(name))
+                _record("add API key", f"API key {name}")
             case "revoke":
-                _named(name).revoke()
+                if not (key := _named(name)).revoked_at:
+                    key.revoke()
+                    _record("revoke API key", f"API key {name}")
             case "list":
                 for key in ApiKey.objects.all():
                     state = "revoked" if key.revoked_at else "active"
                     self.stdout.write(f"{key}\t{key.hint}\t{key.created_at:%Y-%m-%d}\t{state}")
             case "turn-off":
-                ApiKey.objects.all().delete()
+                if ApiKey.objects.all().delete()[0]:
+                    _record("turn off API keys", "All API keys")
+
+
+def _record(action: str, subject: str) -> None:
+    StaffAction.objects.create(staff="(command line)", action=action, subject=subject)
 
 
 def _create(name: str) -> str:

@@ -11,6 +11,7 @@ from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 from django.db import OperationalError
 
+from agentserver.project import devservices
 from agentserver.project.config import config_path
 
 
@@ -47,6 +48,8 @@ def _ensure_admin_account() -> str:
 def _command(*arguments: str) -> str:
     """A command line that works in any directory, with no virtual environment activated."""
     config = ["--config", str(config_path())]
+    if (data_dir := devservices.default_data_dir()) != config_path().parent / devservices.USUAL_DIR:
+        config += ["--data-dir", str(data_dir)]
     if settings.SETTINGS_MODULE != "agentserver.settings":
         config += ["--settings", settings.SETTINGS_MODULE]
     return shlex.join([sys.executable, "-m", "agentserver", *arguments, *config])

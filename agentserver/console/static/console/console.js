@@ -7,3 +7,14 @@
     else clickedHere = true;
   }, true);
 }
+
+// On a narrow screen, the sidebar opens from a button.
+document.querySelector(".sidebar .menu")?.addEventListener("click", ({ currentTarget: menu }) => {
+  menu.setAttribute("aria-expanded", menu.getAttribute("aria-expanded") === "false");
+});
+
+// A second click would abandon the only answer that holds a new key.
+for (const button of document.querySelectorAll("[data-shows-a-secret]")) {
+  button.form.addEventListener("submit", () => { button.disabled = true; });
+  addEventListener("pageshow", () => { button.disabled = false; });
+}
