@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
-from django.db import transaction
+from django.db import connection, transaction
 
 from agentserver import db
 from agentserver.db import DATABASE_FAULTS
@@ -26,6 +26,9 @@ PLACE_OF_A_CALL = ("tool_call_id", "namespace", "checkpoint_id", "task_id")
 
 _GATHERING_SECONDS = 0.15
 _RETRY_SECONDS = 0.5
+# The more runs are under way, the more of them can share a statement if an urgent one waits.
+_PAUSE_FOR_EACH_RUN = 0.002
+_LONGEST_PAUSE_SECONDS = 0.025
 
 _STEPS = """
     INSERT INTO steps_step (run_id, attempt, number, parent, kind, name, status, error, started_at,
@@ -191,8 +194,13 @@ class _Writer:
             return True
 
     def _write_forever(self) -> None:
+        db.use_on_this_thread()
         while True:
-            done = self._wait_for_work()
+            self._wait_for_work()
+            others = len(self._waiting) - 1
+            if self._next_write and others > 0:
+                time.sleep(min(others * _PAUSE_FOR_EACH_RUN, _LONGEST_PAUSE_SECONDS))
+            done = self._begin_a_write()
             try:
                 self._write([source.take() for source in self._writing])
             except Exception:
@@ -202,22 +210,25 @@ class _Writer:
             if done:
                 done.set_result(None)
 
-    def _wait_for_work(self) -> Future[None] | None:
+    def _due(self) -> set[Source]:
+        long_ago = time.monotonic() - _GATHERING_SECONDS
+        return {source for source, since in self._waiting.items() if since < long_ago}
+
+    def _wait_for_work(self) -> None:
         with self._news:
-            while True:
-                long_ago = time.monotonic() - _GATHERING_SECONDS
-                due = [source for source, since in self._waiting.items() if since < long_ago]
-                if due or self._next_write:
-                    break
+            while not (self._next_write or self._due()):
                 # It looks again by itself while runs come and go, so that none has to wake it.
                 if not self._news.wait(_GATHERING_SECONDS) and not self._waiting:
                     self._is_asleep = True
                     self._news.wait()
                     self._is_asleep = False
-            for source in due:
+
+    def _begin_a_write(self) -> Future[None] | None:
+        with self._news:
+            self._writing, self._busy_since = self._due(), time.monotonic()
+            for source in self._writing:
                 del self._waiting[source]
             done, self._next_write = self._next_write, None
-            self._writing, self._busy_since = set(due), time.monotonic()
             return done
 
     def _write(self, batches: list[Batch]) -> None:
@@ -247,11 +258,13 @@ def _store_when_possible(batches: list[Batch]) -> None:
     }
     while steps or calls:
         try:
-            db.call(db.execute, _STEPS_AND_CALLS if calls else _STEPS_ALONE, given)
+            db.execute(_STEPS_AND_CALLS if calls else _STEPS_ALONE, given)
             return
         except DATABASE_FAULTS as error:
             logger.debug("Steps wait for the database: %s", error)
-            time.sleep(_RETRY_SECONDS)
+        finally:
+            connection.close()
+        time.sleep(_RETRY_SECONDS)
 
 
 def _uncancellable() -> Future[None]:
