@@ -75,6 +75,7 @@ class Recorder:
             if kind == StepKind.MODEL and not self.refusal:
                 self.refusal = self.spending.limit_reached()
             if self.refusal and kind != StepKind.TOOL:
+                self._errors.append((self.refusal, parent.nodes if parent else ""))
                 while parent:
                     parent.was_refused, parent = True, parent.parent
                 raise self.refusal

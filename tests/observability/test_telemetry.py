@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness import CONFORMANCE_CONFIG, Deployment, eventually, scratch_dir
+from tests.harness import CONFORMANCE_CONFIG, ROOT, Deployment, eventually, scratch_dir
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -51,13 +51,15 @@ def receiver():
 def deployment(receiver):
     graphs = CONFORMANCE_CONFIG.parent / "graphs.py"
     project = {
-        "graphs": {name: f"{graphs}:{name}" for name in ("steps", "failing")},
+        "graphs": {name: f"{graphs}:{name}" for name in ("steps", "failing")}
+        | {"agent": f"{ROOT}/tests/steps/app/shapes.py:agent"},
         "http": {"logging_headers": {"includes": ["x-team*"], "excludes": ["x-team-pin"]}},
         "webhooks": {"url": {"require_https": False, "allowed_domains": ["127.0.0.1"]}},
     }
     (config := scratch_dir() / "langgraph.json").write_text(json.dumps(project))
     env = {
         "LOG_JSON": "true",
+        "MOCK_PROVIDER_URL": receiver.url,
         "LS_APM_OTEL_ENABLED": "true",
         "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url,
         "OTEL_BSP_SCHEDULE_DELAY": 200,
@@ -145,6 +147,43 @@ def test_one_trace_runs_from_the_client_to_the_worker(client, thread_id, receive
     assert nodes and {span.parent_span_id for span in nodes} == {spans["run steps"].span_id}
     wanted = {"runs", "run_duration", "http_requests", "pg_pool_size", "num_pending_runs"}
     eventually(lambda: {f"lg_api_{name}" for name in wanted} <= receiver.metrics)
+
+
+def test_steps_are_spans_under_the_genai_conventions(client, thread_id, receiver):
+    trace_id = uuid4().hex
+    client.runs.create(
+        thread_id,
+        "agent",
+        input={"messages": ["weather Nowhere"]},
+        context={"model": "gpt-5"},
+        headers={"traceparent": f"00-{trace_id}-{'1' * 16}-01"},
+    )
+
+    def whole_trace():
+        spans = {span.name: span for span in receiver.spans if span.trace_id.hex() == trace_id}
+        return "run agent" in spans and spans
+
+    def attributes(span):
+        return {a.key: getattr(a.value, a.value.WhichOneof("value")) for a in span.attributes}
+
+    spans = eventually(whole_trace)
+    run, model, tool = spans["run agent"], spans["chat gpt-5"], spans["execute_tool forecast"]
+    for step, node in ((model, spans["node model"]), (tool, spans["node tools"])):
+        assert (step.parent_span_id, node.parent_span_id) == (node.span_id, run.span_id)
+    assert attributes(run)["gen_ai.operation.name"] == "invoke_agent"
+    assert attributes(model).items() >= {
+        ("gen_ai.operation.name", "chat"),
+        ("gen_ai.request.model", "gpt-5"),
+        ("gen_ai.usage.input_tokens", 11),
+        ("gen_ai.usage.output_tokens", 7),
+        ("gen_ai.conversation.id", thread_id),
+    }
+    assert attributes(tool).items() >= {
+        ("gen_ai.tool.name", "forecast"),
+        ("error.type", "LookupError"),
+    }
+    assert (model.status.code, tool.status.code) == (0, tool.status.STATUS_CODE_ERROR)
+    assert "Nowhere" not in str(spans)
 
 
 def test_log_lines_carry_ids_and_only_the_listed_headers(deployment, client, http, thread_id):

@@ -82,14 +82,29 @@ def test_all_but_the_totals_goes_with_the_thread(start, deployment, client, http
     assert turn.totals() == (1, 11, 7)
 
 
-def test_steps_are_kept_for_thirty_days_and_usage_for_longer(start, deployment):
+def test_steps_are_kept_for_thirty_days_and_other_records_for_longer(start, deployment):
     old, recent = turns = [start("direct", "hi").join() for _ in range(2)]
     for turn, days in zip(turns, (31, 29), strict=True):
         aged = "UPDATE steps_step SET started_at = now() - %s * interval '1 day' WHERE run_id = %s"
         deployment.sql(aged, [days, turn.run_id])
+    for age in ("364 days", "366 days"):
+        deployment.sql(
+            """WITH stopped AS (
+                   INSERT INTO steps_inflight (run_id, attempt, at, steps)
+                   VALUES (gen_random_uuid(), 1, now() - %(age)s::interval, '{}')
+               )
+               INSERT INTO steps_failure (run_id, at, thread_id, assistant_id, graph_id, kind,
+                   node, message)
+               VALUES (gen_random_uuid(), now() - %(age)s::interval, gen_random_uuid(),
+                   gen_random_uuid(), 'agent', 'Old', '', '""')""",
+            {"age": age},
+        )
     deployment.manage("shell", "-c", "from runs.steps import tasks; tasks.forget_old_steps()")
     assert (len(old.steps()), len(recent.steps())) == (0, 3)
     assert old.usage()["input_tokens"] == 22
+    for table in ("steps_inflight", "steps_failure"):
+        ages = f"SELECT extract(day FROM now() - at) FROM {table} WHERE at < now() - interval '1 d'"
+        assert deployment.sql(ages) == [(364,)]
 
 
 def test_errors_are_encrypted_and_can_be_reencrypted(start, deployment):

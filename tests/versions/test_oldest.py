@@ -53,6 +53,10 @@ def test_what_the_oldest_stored_opens_on_the_newest(oldest_python):
         worker = deployment.start_worker()
         nested = client.threads.create()["thread_id"]
         (question,) = client.runs.wait(nested, "nested", input={"request": "pay"})["__interrupt__"]
+        (run,) = client.runs.list(nested)
+        steps = deployment.http().get(f"/threads/{nested}/runs/{run['run_id']}/steps").json()
+        outer, *_, inner = steps
+        assert (inner["status"], inner["parent_id"]) == ("interrupted", outer["step_id"])
         before = readings(client)
         worker.kill()
         api.kill()

@@ -10,7 +10,15 @@ from django.http.response import HttpResponseBase
 from django.utils.html import format_html
 
 from agentserver.api.errors import BadRequest, NotFound
-from agentserver.console import audit, display, exports, filters, formtext, reading, thread_state
+from agentserver.console import (
+    audit,
+    display,
+    exports,
+    filters,
+    formtext,
+    in_flight,
+    reading,
+)
 from agentserver.console.actions import ActionResult, action
 from agentserver.console.models import StaffAction
 from agentserver.console.search.box import Searchable
@@ -21,7 +29,6 @@ from agentserver.encoding import Json
 from assistants.models import Assistant
 from runs.audit import CRON_ACTOR
 from runs.models import STOPPED, UNFINISHED, Cause, Run, RunStatus, Transition
-from threads.models import Thread
 
 _VIEW = "runs.view_transition"
 _LONGEST_NOTE = 4000
@@ -140,7 +147,7 @@ def detail_page(request: HttpRequest, pk: int) -> HttpResponse:
         why=_CAUSES.get(stop.cause, stop.cause),
         stopped_by=_stopped_by(stop),
         status_now=Run.objects.filter(pk=stop.run_id).values_list("status", flat=True).first(),
-        calls=reading.try_read(_unanswered, request, stop),
+        in_flight=in_flight.of(request, stop),
         history=related(request, Transition, 50, *columns, run_id=stop.run_id),
         reviews=[(review, reading.decode_raw(review.stored)) for review in reviews],
         longest_note=_LONGEST_NOTE,
@@ -161,19 +168,6 @@ def _stopped_by(stop: Transition) -> str:
     by_a_client = stop.cause in (Cause.USER, Cause.STRATEGY, Cause.DISCONNECT)
     nobody = "An unauthenticated client" if by_a_client else "The server"
     return display.clipped(stop.actor, 200) or nobody
-
-
-def _unanswered(request: HttpRequest, stop: Transition) -> list[Any]:
-    if not request.user.has_perm("threads.view_thread"):
-        raise NotFound("Your account may not see threads.")
-    if stop.status == Transition.ROLLED_BACK:
-        raise NotFound("The rollback erased all that the run wrote.")
-    if not (stop.attempt and stop.checkpoint_id):
-        return []
-    threads = Thread.with_discarded.defer("values", "interrupts")
-    if not (thread := threads.filter(pk=stop.thread_id).first()):
-        raise NotFound("The thread is gone.")
-    return thread_state.unanswered_calls(thread, stop.checkpoint_id)
 
 
 @action("interruptions/<int:pk>/review/", "review_run", back="interruption")
