@@ -1,5 +1,7 @@
 """The route for usage across runs."""
 
+from uuid import UUID
+
 from django.conf import settings
 from django.http import HttpResponse
 from django.utils import timezone
@@ -7,9 +9,10 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from agentserver.api.responses import reply
-from agentserver.api.serializers import Id, Names, Paging, Text
+from agentserver.api.serializers import Names, Paging, Text
 from agentserver.api.views import ApiView, endpoint
 from agentserver.encoding import Json
+from assistants import operations as assistants
 from runs.steps import totals
 from runs.steps.serializers import ModelUsage
 
@@ -20,13 +23,16 @@ class UsageQuery(Paging):
     until = serializers.DateField(required=False, help_text="The last day. Default: today.")
     user_id = Text(required=False)
     fairness_group = Text(required=False)
-    assistant_id = Id(required=False)
+    assistant_id = Text(required=False, help_text="An assistant's id, or a graph's name.")
     graph_id = Text(required=False)
     model = Text(required=False)
     provider = Text(required=False)
     limit = serializers.IntegerField(
         default=min(100, settings.MAX_PAGE_SIZE), min_value=1, max_value=settings.MAX_PAGE_SIZE
     )
+
+    def validate_assistant_id(self, reference: str) -> UUID:
+        return assistants.id_of(reference)
 
     def validate(self, given: Json) -> Json:
         today = timezone.now().date()

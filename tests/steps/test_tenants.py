@@ -204,6 +204,8 @@ def test_a_report_sums_what_the_providers_served(acme):
     assert second["rows"][0]["model"] == "gpt-5" and second["total"] == report["total"]
     assert ann.usage(by="month", model="gpt-5")["rows"][0]["month"] == str(today().replace(day=1))
     assert ann.usage(until=str(today() - timedelta(days=1)))["rows"] == []
+    assert ann.usage(assistant_id="agent")["total"] == report["total"]
+    assert ann.usage(assistant_id="nested")["rows"] == []
     unpriced = bob.usage()["total"]
     assert (unpriced["cost_usd"], unpriced["unpriced_calls"]) == (None, 2)
 
