@@ -12,7 +12,7 @@ from django.db import transaction
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import StateSnapshot, StateUpdate
 
-from agentserver import db, graphs
+from agentserver import compat, db, graphs
 from agentserver.api.errors import BadRequest, Conflict, NotFound, graph_errors_as_400
 from agentserver.api.longlists import Part
 from agentserver.auth.callers import Caller, User
@@ -47,6 +47,8 @@ async def aread(
         return await _without_graph(thread, checkpoint)
     with graph_errors_as_400():
         found = await fetch(thread.pk, _config(thread), user, checkpoint, subgraphs=subgraphs)
+        if not checkpoint and (thread.asked or {}).keys() - {each.id for each in found.interrupts}:
+            found = await stored.with_jumps(backends.checkpointer(), found)
         if thread.resting_status == ThreadStatus.INTERRUPTED and not (found.tasks or checkpoint):
             # The graph may have lost the node at which the thread waits.
             as_stored = await _without_graph(thread, None)
@@ -63,6 +65,8 @@ async def summarize(thread_id: UUID, config: Json, user: User | None) -> Summary
         if stored.missing_nodes(graph, [base]):
             as_stored = await stored.snapshot(graph.checkpointer, base)
             snapshot = as_stored._replace(values=snapshot.values)
+        elif compat.jump_targets(base.pending_writes):
+            snapshot = await stored.with_jumps(graph.checkpointer, snapshot)
         summary = Summary.of(snapshot)
         if not summary.interrupts:
             return summary

@@ -1,6 +1,6 @@
 """What stored checkpoints say by themselves, with no graph to interpret them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -142,10 +142,36 @@ async def snapshot(saver: Any, stored: CheckpointTuple) -> StateSnapshot:
     )
 
 
+async def with_jumps(saver: Any, state: StateSnapshot) -> StateSnapshot:
+    """Add the nodes that a command jumped to and that ask a question. LangGraph leaves them out."""
+    found = state.created_at and await saver.aget_tuple(state.config)
+    if not (found and (targets := sorted(compat.jump_targets(found.pending_writes)))):
+        return state
+    known, waiting = {task.id for task in state.tasks}, interrupts(found)
+    added = [
+        PregelTask(
+            task_id, _node_of(found, task_id, own[0].id, targets) or targets[0], (), None, own
+        )
+        for task_id in dict(waiting)
+        if task_id not in known and (own := tuple(each for at, each in waiting if at == task_id))
+    ]
+    return state._replace(
+        next=(*state.next, *(task.name for task in added)),
+        tasks=(*state.tasks, *added),
+        interrupts=(*state.interrupts, *(each for task in added for each in task.interrupts)),
+    )
+
+
 def asking_node(stored: CheckpointTuple, task_id: str, interrupt_id: str) -> str | None:
     """The node that raised an interrupt itself, or None if it only passed one on."""
+    return _node_of(stored, task_id, interrupt_id, compat.scheduled_nodes(stored.checkpoint))
+
+
+def _node_of(
+    stored: CheckpointTuple, task_id: str, interrupt_id: str, among: Iterable[str]
+) -> str | None:
     answered = len(answers(stored, task_id))
-    for node in compat.scheduled_nodes(stored.checkpoint):
+    for node in among:
         task = "|".join(filter(None, [namespace(stored), f"{node}:{task_id}"]))
         if interrupt_id in compat.interrupt_ids(task, answered):
             return node

@@ -9,12 +9,12 @@ from typing import Any
 from django.conf import settings
 from langchain_core.tracers.context import tracing_v2_enabled
 from langgraph.errors import ParentCommand
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
 from langsmith.utils import tracing_is_enabled
 
 from agentserver import compat, graphs
 from agentserver.encoding import Json
-from agentserver.graphs import Graph, StreamOptions, runconfig
+from agentserver.graphs import Graph, StreamOptions, runconfig, stored
 from agentserver.project import env
 from runs.execution import replies, resumption, toolcalls
 from runs.execution.attempt import Attempt
@@ -71,7 +71,7 @@ class Driver:
                 self.attempt.emit("command", replace(handoff.args[0], graph=Command.PARENT))
             finally:
                 await checkpoints.flush(saver)
-            return summary or Summary.of(await graph.state(head))
+            return summary or Summary.of(await self._state_at_rest(graph, head))
 
     def config(self) -> Any:
         run = self.run
@@ -135,6 +135,11 @@ class Driver:
 
     def tells_checkpoint_ids(self) -> bool:
         return not _MODES_WITH_CHECKPOINT_IDS.isdisjoint(self.options.stream_mode)
+
+    async def _state_at_rest(self, graph: Graph, head: Any) -> StateSnapshot:
+        state = await graph.state(head)
+        unlisted = self.attempt.listener.raised.keys() - {each.id for each in state.interrupts}
+        return await stored.with_jumps(graph.checkpointer, state) if unlisted else state
 
     async def _ask_again(self, graph: Graph, head: Any) -> None:
         one_step = replace(

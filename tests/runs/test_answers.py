@@ -186,8 +186,14 @@ def test_a_double_click_with_the_checkpoint_of_a_running_run_answers_once(server
 def test_a_node_that_a_command_jumped_to_can_be_answered(server, target):
     chat = Chat(server)
     chat.answer(GOOD)
-    chat.wait(command={"goto": target})
-    assert chat.answer({"decision": "again"})["log"] == ["approved", "y", "again", "y"]
+    asked = chat.wait(command={"goto": target})["__interrupt__"]
+    assert (chat.thread["status"], chat.interrupts) == ("interrupted", asked) and len(asked) == 1
+    state = chat.client.threads.get_state(chat.id)
+    assert (state["next"], state["interrupts"]) == (["ask"], asked)
+    assert "__error__" in chat.answer("malformed") and chat.interrupts == asked
+    given = {"decision": "again"}
+    log = chat.answer(given if target == "ask" else chat.by_id(given))["log"]
+    assert log == ["approved", "y", "again", "y"] and chat.standing == ("idle", [])
 
 
 @pytest.mark.parametrize("shape", SHAPES)
