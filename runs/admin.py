@@ -9,10 +9,11 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
 
 from agentserver.api.errors import Conflict, NotFound
-from agentserver.console import audit, display, filters, followups, questions, stopping
-from agentserver.console.actions import ActionResult, NeedsConfirmation, action
+from agentserver.console import answering, audit, display, filters, followups, questions, stopping
+from agentserver.console.actions import ActionResult, NeedsConfirmation, action, perform
 from agentserver.console.models import StaffAction
 from agentserver.console.pages import interruptions, steps
 from agentserver.console.readonly import ReadOnlyAdmin
@@ -121,15 +122,23 @@ def roll_back(request: HttpRequest, pk: UUID) -> ActionResult:
     return ActionResult("The run is being rolled back.", url)
 
 
-@action("runs/<uuid:pk>/retry/", "retry_run", back=_PAGE)
-def retry(request: HttpRequest, pk: UUID) -> ActionResult:
-    if not (thread := access.try_lock((run := _run(pk)).thread_id)):
-        raise access.not_found(run.thread_id)
-    was_warned = request.POST.get("seen") == followups.state_token(thread)
-    if followups.retry_warnings(run, thread) and not was_warned:
-        raise NeedsConfirmation(display.admin_url("confirm_retry", pk))
-    again = followups.retry(request, run, thread)
-    return ActionResult("This is the new run.", display.admin_url(_PAGE, again.pk))
+@page("runs/<uuid:pk>/retry/", "retry_run", "console.retry_run")
+@require_POST
+def retry(request: HttpRequest, pk: UUID) -> HttpResponse:
+    run, seen = _run(pk), request.POST.get("seen")
+    before, input = access.find(run.thread_id, discarded=True), run.options.input
+    if seen and before.waiting_since:
+        input = answering.with_calls_closed(before, input)
+
+    def start() -> ActionResult:
+        if not (thread := access.try_lock(run.thread_id)):
+            raise access.not_found(run.thread_id)
+        if followups.retry_warnings(run, thread) and seen != followups.state_token(thread):
+            raise NeedsConfirmation(display.admin_url("confirm_retry", pk))
+        again = followups.retry(request, run, thread, input)
+        return ActionResult("This is the new run.", display.admin_url(_PAGE, again.pk))
+
+    return perform(request, display.admin_url(_PAGE, pk), start)
 
 
 @page("runs/<uuid:pk>/retry/confirm/", "confirm_retry", "console.retry_run")

@@ -1,6 +1,6 @@
 """Checking the answers to a thread's questions before they are sent, and dismissing questions.
 
-Both may run the project's graph, so neither can be called inside a transaction.
+All but `dismiss` may run the project's graph, and so cannot be called inside a transaction.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from langgraph.constants import END
 from langgraph.types import StateUpdate
 
 from agentserver import graphs
-from agentserver.console import followups, questions, reading, thread_state
+from agentserver.console import followups, questions, reading, thread_state, transcript
 from agentserver.encoding import Json
 from agentserver.graphs import runconfig
 from agentserver.graphs.arguments import refused_by_schema
@@ -20,6 +20,7 @@ from threads import operations, snapshots, state
 from threads import questions as thread_questions
 from threads.models import Thread, ThreadStatus
 
+_NO_RESULT = "This call got no result, because a new message was sent instead of an answer."
 _DISMISSED = "Staff dismissed the request to approve this tool call. It was not run."
 
 
@@ -43,6 +44,21 @@ def _refused(thread: Thread, call: questions.ToolCall, arguments: Json) -> list[
     registered = thread.state_config.get("configurable", {}).get(runconfig.TOOLS_KEY, [])
     schemas = {each["name"]: each["schema"] for each in registered}
     return refused_by_schema(call.args_schema or schemas.get(call.name, {}), arguments)
+
+
+def with_calls_closed(thread: Thread, input: Any) -> Any:
+    """The input, after a result for each call that waits. Providers refuse a call with none."""
+    if not (messages := transcript.split(input)[0]) or not thread.checkpoint_id:
+        return input
+    calls = reading.try_read(thread_state.unanswered_calls, thread, thread.checkpoint_id).value
+    supplied = {each.get("tool_call_id") for each in messages if isinstance(each, dict)}
+    failure = {"role": "tool", "content": _NO_RESULT, "status": "error"}
+    results = [
+        {**failure, "tool_call_id": call["id"], "name": call["name"]}
+        for call in calls or ()
+        if call["id"] not in supplied
+    ]
+    return {**input, "messages": [*results, *messages]}
 
 
 def prepare_dismissal(thread: Thread) -> state.Edit | None:

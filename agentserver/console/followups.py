@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.http import HttpRequest
@@ -86,9 +86,13 @@ def retry_of(run_id: UUID) -> Retry | None:
     return Retry(found[0], found[1], note.removeprefix(_STARTED).removesuffix("."))
 
 
-def retry(request: HttpRequest, run: Run, thread: Thread) -> Run:
-    """Start a failed or stopped run again, on its locked thread. Each can be retried once."""
-    given = _retry_input(run, thread)
+def retry(request: HttpRequest, run: Run, thread: Thread, input: Any) -> Run:
+    """Start a failed or stopped run again, on its locked thread. Each can be retried once.
+
+    `input` takes the place of the run's own, if that must be sent again.
+    """
+    if given := _retry_input(run, thread):
+        given["input"] = input
     again = _start(request, run, None if thread.discarded else thread.pk, given)
     note = f"{_STARTED}{again.pk}."
     audit.record(request, "retry", f"Run {run.pk}", note, thread_id=thread.pk, run_id=run.pk)
@@ -104,8 +108,8 @@ def retry_warnings(run: Run, thread: Thread) -> list[str]:
         warnings.append("A request is waiting. The retry sends it this run's answer again.")
     elif thread.waiting_since:
         warnings.append(
-            "A request is waiting for an answer. The retry discards it, and leaves any tool "
-            "calls in it unanswered."
+            "A request is waiting for an answer. The retry discards it, and its tool calls are "
+            "not run."
         )
     elif thread.resting_status == ThreadStatus.INTERRUPTED and given["input"]:
         warnings.append("The thread is paused partway. The retry discards its remaining steps.")

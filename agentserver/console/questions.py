@@ -49,7 +49,6 @@ class DecisionForm(forms.Form):
     arguments = forms.CharField(required=False, widget=forms.Textarea({"rows": 6}))
     message = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}))
     drop_edit = forms.BooleanField(required=False)
-    would_drop_edit = False
 
     def __init__(self, data: Any, prefix: str, call: ToolCall, allowed: list[str]) -> None:
         super().__init__(data, prefix=prefix, initial={"arguments": display.as_json(call.args)})
@@ -62,8 +61,7 @@ class DecisionForm(forms.Form):
         self.answer: Json = {"type": kind}
         if kind == "edit":
             self.answer["edited_action"] = {"name": self.call.name, "args": self._arguments()}
-        elif kind == "approve" and self._is_edited() and not self.cleaned_data["drop_edit"]:
-            self.would_drop_edit = True
+        elif kind == "approve" and self.is_edited() and not self.cleaned_data["drop_edit"]:
             raise forms.ValidationError(
                 "You changed the arguments, but Approve runs the call as it was. "
                 "Choose Edit to run it with your changes."
@@ -74,8 +72,8 @@ class DecisionForm(forms.Form):
             self.answer["message"] = message
         return self.cleaned_data
 
-    def _is_edited(self) -> bool:
-        typed, shown = self.cleaned_data.get("arguments"), self.initial["arguments"]
+    def is_edited(self) -> bool:
+        typed, shown = self["arguments"].data, self.initial["arguments"]
         if not typed or typed.replace("\r\n", "\n") == shown:
             return False
         try:

@@ -73,6 +73,8 @@ def test_a_retry_warns_before_it_discards_a_request(sign_in, client, thread_id):
     expect(page.get_by_role("button", name="Retry")).to_have_count(0)
     page.get_by_role("link", name="Open the retry").click()
     expect(page).to_have_url(new)
+    said = [each["type"] for each in at_rest(client, thread_id)["values"]["messages"]]
+    assert said[:4] == ["human", "ai", "tool", "human"]
 
 
 def test_slips_end_on_the_page_where_they_began(deployment, sign_in, client):

@@ -203,3 +203,21 @@ def test_only_a_crons_stateless_thread_is_kept_for_its_question(deployment, clie
         eventually(lambda: deployment.sql(kept, [thread_id]) == [(False,)])  # noqa: B023
     for thread in client.threads.search(metadata={"cron_id": cron_id}, limit=1000):
         client.threads.delete(thread["thread_id"])
+
+
+def test_a_question_that_a_jump_led_to_is_in_the_inbox(client, operator):
+    thread_id = paused(client, "asks", say("hi"))
+    dismiss(operator, thread_id)
+    client.runs.wait(thread_id, "asks", command={"goto": "ask"})
+    assert thread_id in operator.get("inbox/", q=thread_id).text
+    for text in ('"red"', "true"):
+        answer(operator, thread_id, text=text)
+        values = at_rest(client, thread_id)["values"]
+    assert values["answers"] == ["red", True]
+
+
+def test_an_edit_is_checked_for_a_single_call_too(client, operator):
+    thread_id = paused(client, "single_refunds", say("Refund it all"))
+    refusal = answer(operator, thread_id, expect=400, decision="edit", arguments='{"amount": -1}')
+    assert "amount: Input should be greater than 0" in refusal and "runtime" not in refusal
+    client.threads.delete(thread_id)

@@ -17,6 +17,7 @@ from agentserver.api.errors import Conflict, Invalid, describe_error
 from agentserver.api.responses import LiveResponse, reply
 from agentserver.api.serializers import Options, Text, validated
 from agentserver.console import (
+    answering,
     audit,
     display,
     filters,
@@ -122,14 +123,15 @@ def send(request: HttpRequest, pk: UUID) -> Effect:
     chat = _at_version(chats.find(request, pk), request.POST)
     given = _input(request, chat)
     if "discard" in request.POST and (thread := access.find(pk)).waiting_since:
-        given = chats.with_calls_closed(thread, given)
+        given = answering.with_calls_closed(thread, given)
     return chat, partial(chats.send, request, chat, given, _config(request))
 
 
 @_command("playground/<uuid:pk>/answer/", "chat_answer")
 def answer(request: HttpRequest, pk: UUID) -> Effect:
     chat = _at_version(chats.find(request, pk), request.POST)
-    return chat, partial(chats.answer, request, chat, _config(request))
+    asked = answering.checked(access.find(pk), request.POST)
+    return chat, partial(chats.answer, request, chat, asked, _config(request))
 
 
 @_command("playground/<uuid:pk>/stop/", "chat_stop")

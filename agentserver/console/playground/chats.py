@@ -16,8 +16,6 @@ from agentserver.console import (
     questions,
     reading,
     stopping,
-    thread_state,
-    transcript,
 )
 from agentserver.console.playground.models import Chat
 from agentserver.console.tools import operations as registry
@@ -32,9 +30,7 @@ from runs.models import UNFINISHED, CancelAction, Run, Strategy
 from runs.serializers import run_options
 from threads import access
 from threads import operations as threads
-from threads.models import Thread, ThreadStatus
-
-_NO_RESULT = "This call got no result, because the user sent a new message instead of answering."
+from threads.models import ThreadStatus
 
 
 class QuestionWaits(Conflict):
@@ -89,21 +85,6 @@ def schemas(chat: Chat) -> Json:
     return reading.try_read(introspection.schemas, UNRESTRICTED, as_run).value or {}
 
 
-def with_calls_closed(thread: Thread, input: Any) -> Any:
-    """The input, after a result for each call that waits. Providers refuse a call with none."""
-    if not (messages := transcript.split(input)[0]) or not thread.checkpoint_id:
-        return input
-    calls = reading.try_read(thread_state.unanswered_calls, thread, thread.checkpoint_id).value
-    supplied = {each.get("tool_call_id") for each in messages if isinstance(each, dict)}
-    failure = {"role": "tool", "content": _NO_RESULT, "status": "error"}
-    results = [
-        {**failure, "tool_call_id": call["id"], "name": call["name"]}
-        for call in calls or ()
-        if call["id"] not in supplied
-    ]
-    return {**input, "messages": [*results, *messages]}
-
-
 def tools(chat: Chat) -> list[Json]:
     return registry.definitions(chat.assistant_id, Stage.PLAYGROUND)
 
@@ -129,12 +110,11 @@ def send(request: HttpRequest, chat: Chat, input: Any, config: Json) -> None:
 
 
 @transaction.atomic
-def answer(request: HttpRequest, chat: Chat, config: Json) -> None:
+def answer(request: HttpRequest, chat: Chat, asked: list[questions.Question], config: Json) -> None:
     """Resume a chat with the posted answers. A breakpoint needs none."""
     thread = followups.lock_unchanged(chat.pk, request.POST.get("seen", ""))
     if thread.status != ThreadStatus.INTERRUPTED:
         raise Conflict("The assistant is not waiting for an answer.")
-    asked = questions.from_interrupts(thread.interrupts, request.POST)
     errors = [each for q in asked for form in q.forms for each in form.errors.values()]
     if errors:
         raise Invalid(" ".join(str(text) for of_field in errors for text in of_field))

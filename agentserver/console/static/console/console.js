@@ -18,3 +18,6 @@ for (const button of document.querySelectorAll("[data-shows-a-secret]")) {
   button.form.addEventListener("submit", () => { button.disabled = true; });
   addEventListener("pageshow", () => { button.disabled = false; });
 }
+
+// Arguments that were edited stay in sight, whichever decision is chosen next.
+addEventListener("input", ({ target }) => target.closest(".if-edit")?.classList.add("shown"));
