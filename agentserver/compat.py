@@ -10,6 +10,8 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -72,6 +74,11 @@ def scheduled_nodes(checkpoint: Any) -> list[str]:
             starts, _, node = channel.removeprefix("join:").partition(":")
             nodes += [node] if values[channel] == set(starts.split("+")) else []
     return list(dict.fromkeys(nodes))
+
+
+def is_join_channel(channel: str) -> bool:
+    """Whether a channel holds the nodes that have reached a node which waits for several."""
+    return channel.startswith("join:")
 
 
 def jump_targets(pending_writes: Any) -> set[str]:
@@ -153,6 +160,15 @@ def message_to_events(message: Any) -> Any:
     return bridge.message_to_events(message, message_id=message.id)
 
 
+def interrupt(value: Any, id_: str | None, schema: Any) -> Interrupt:
+    """An interrupt that another LangGraph raised. An older one here has no place for a schema."""
+    given = {"id": id_, "response_schema": schema}
+    known = Interrupt.__dataclass_fields__
+    return Interrupt(
+        value, **{name: each for name, each in given.items() if each and name in known}
+    )
+
+
 def response_schema(interrupt: Interrupt) -> Any:
     return getattr(interrupt, "response_schema", None)
 
@@ -181,8 +197,11 @@ class Drain:
 
     def __init__(self) -> None:
         self.options = {"control": _RunControl()} if _RunControl else {}
+        self.requested: Future[None] = Future()
 
     def request(self) -> None:
+        with suppress(InvalidStateError):
+            self.requested.set_result(None)
         for control in self.options.values():
             control.request_drain()
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from random import Random
 
 from tests.chaos.clients import Client
-from tests.chaos.cluster import Cluster, deployed
+from tests.chaos.cluster import TYPESCRIPT_CONFIG, TYPESCRIPT_FAULTS, Cluster, deployed
 from tests.chaos.trial import trial
 from tests.harness import eventually, session
 
@@ -25,6 +25,7 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--clients", type=int, default=24)
     parser.add_argument("--rounds", type=int, default=5, help="of each recovery time; 0 skips them")
+    parser.add_argument("--typescript", action="store_true", help="and kill Node processes too")
     options = parser.parse_args()
     with session.running():
         violations = _long_trial(options) if options.runs else []
@@ -35,7 +36,10 @@ def main() -> int:
 
 def _long_trial(options: argparse.Namespace) -> list[str]:
     began = time.monotonic()
-    report = trial(options.seed, options.runs, options.faults, options.clients, tell=print)
+    in_node = (
+        {"config": TYPESCRIPT_CONFIG, "kinds": TYPESCRIPT_FAULTS} if options.typescript else {}
+    )
+    report = trial(options.seed, options.runs, options.faults, options.clients, print, **in_node)
     for violation in report.violations:
         print(violation)
     figures = vars(report) | {"violations": len(report.violations)}

@@ -16,6 +16,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 
 from agentserver import db
+from agentserver.node.errors import NodeDied
 from runs import lifecycle
 from runs.audit import Reason
 from runs.lifecycle import Outcome
@@ -72,6 +73,20 @@ def judge_death(worker: str, ending: Ending, nodes: Mapping[str, list[str]]) -> 
             )
             _same(lease).update(loss=asdict(loss), expires_at=Now())
     return list(Lease.objects.filter(pk__in=[lease.pk for lease, _ in held], loss__isnull=False))
+
+
+def judge_death_of_node(run: Run, death: NodeDied, nodes: list[str]) -> Lease | None:
+    """Give a verdict on a run whose Node process has died, by the same rules, and end its lease."""
+    # A worker with no supervisor never gets a suspect alone while other runs keep coming.
+    is_alone = not death.company or run.attempt > _MOST_FREE_LAPSES
+    loss = Loss(
+        charged=death.cause == "crash" and is_alone,
+        suspect=death.cause != "other" or run.attempt > 1,
+        how=f"(Node.js) {death.how}{_place(nodes)}",
+    )
+    lease = Lease.objects.filter(pk=run.pk, attempt=run.attempt)
+    lease.update(loss=asdict(loss), expires_at=Now())
+    return lease.first()
 
 
 def judged(lapsed: Lease) -> Lease | None:

@@ -14,6 +14,7 @@ from django.db.models.functions import Now
 
 from agentserver import project
 from agentserver.db import DATABASE_FAULTS
+from agentserver.node.errors import NodeDied
 from runs import last_state, lifecycle, losses
 from runs.lifecycle import Outcome
 from runs.losses import Ending, Loss
@@ -67,6 +68,12 @@ def after_death_of(worker: str, ending: Ending, nodes: Mapping[str, list[str]]) 
                     _settle(thread, run, lease, outcome, _own_checkpoint_id(run))
     WorkerProcess.objects.filter(pk=worker).delete()
     return len(leases)
+
+
+def after_death_of_node(run: Run, death: NodeDied, nodes: list[str]) -> None:
+    """Settle a run at once if its Node process has died under a worker that lives on."""
+    if lease := losses.judge_death_of_node(run, death, nodes):
+        _recover_or_skip(lease, [run.graph_id])
 
 
 def _is_lost() -> Q:

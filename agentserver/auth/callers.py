@@ -14,9 +14,10 @@ from pydantic import BaseModel, Field
 
 from agentserver import compat, project
 from agentserver.api.errors import Forbidden
+from agentserver.auth import node
 from agentserver.background import eventloop
 from agentserver.encoding import Json, plain
-from agentserver.project import usercode
+from agentserver.project import javascript, usercode
 from agentserver.project.env import ConfigError
 from agentserver.runtime import outside_nodes
 
@@ -50,6 +51,8 @@ def app_rules() -> Auth | None:
     """The app's `Auth`, if it has one."""
     if (reference := config().path) is None:
         return None
+    if in_node := javascript.parse(project.current(), reference):
+        return node.load(in_node)
     found = usercode.load(reference, "auth.path")
     where = f"{project.current().path}: auth.path ({reference})"
     if not isinstance(found, Auth):

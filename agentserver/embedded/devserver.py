@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from agentserver.embedded import loader
 from agentserver.embedded.errors import EmbeddedError
 from agentserver.embedded.launching import ForkingLauncher, Launcher
 from agentserver.embedded.services import EmbeddedServices
@@ -63,6 +64,7 @@ class DevServer:
         self._restarter = Restarter()
         self._service_exits = ExitStack()
         self._given: tuple[Address, Address] | None = None
+        self._for_node: dict[str, str] = {}
         self._migrated = False
         self._has_served = False
         self._grace_seconds: float = DEFAULT_GRACE_SECONDS
@@ -105,6 +107,7 @@ class DevServer:
         project, self._project = self._project, read_project(self._options.config)
         if project != self._project:
             self._watch()
+        self._for_node = loader.variables(self._project)
         self._start_services()
         # With Django apps of the project's own, any edit may bring a migration.
         own_apps = self._options.settings or self._variables().get("DJANGO_SETTINGS_MODULE")
@@ -202,6 +205,7 @@ class DevServer:
             "LANGGRAPH_API_URL": self._project.env.get("LANGGRAPH_API_URL", self._url()),
             **self._options.environ,
             **self._embedded(),
+            **self._for_node,
             GRACE_PERIOD: grace or str(DEFAULT_GRACE_SECONDS),
             **self._worker_shape(),
             "AGENTSERVER_CONFIG": str(self._options.config),

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import watchfiles
 
-from agentserver.embedded.sources import is_source, source_directories
+from agentserver.embedded.sources import is_source, linked_packages, source_directories
 from agentserver.embedded.supervisor import say
+from agentserver.project import javascript
 from agentserver.project.config import Project, local_path
 from agentserver.protocols.ui.sources import affects_bundle
 
@@ -21,6 +22,11 @@ class Watcher:
         self._files = {project.path, *filter(None, [project.env_file]), *_graph_files(project)}
         self._project = project
         self._roots = {project.root, *project.dependency_dirs}
+        self._suffixes = {".py"}
+        if entries := [each.file for each in javascript.references(project)]:
+            self._files.update(entries, filter(None, [javascript.tsconfig(project)]))
+            self._roots.update(linked_packages(entries))
+            self._suffixes.update(javascript.SUFFIXES)
         self._stop = threading.Event()
         self._began = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -59,13 +65,13 @@ class Watcher:
             paths = [Path(path) for _, path in changes]
             added = [Path(path) for kind, path in changes if kind == watchfiles.Change.added]
             new = [each for path in added if is_source(path) for each in source_directories(path)]
-            paths += [file for directory in new for file in directory.glob("*.py")]
+            paths += [file for directory in new for file in directory.glob("*.*")]
             self.changed = next(filter(self._matters, paths), None)
             if self.changed or new:
                 return
 
     def _matters(self, path: Path) -> bool:
-        is_code = path.suffix == ".py" or affects_bundle(self._project, path)
+        is_code = path.suffix in self._suffixes or affects_bundle(self._project, path)
         return path in self._files or (is_code and not path.name.startswith("."))
 
 

@@ -1,7 +1,15 @@
 """The project's graphs, behind the one interface through which the server uses them."""
 
 from agentserver.graphs.interface import Graph, Outline, StreamOptions
-from agentserver.graphs.loading import exists, is_wanted, load, load_only, opened, require
+from agentserver.graphs.loading import (
+    exists,
+    is_wanted,
+    load,
+    load_only,
+    load_only_python,
+    opened,
+    require,
+)
 
 __all__ = [
     "Graph",
@@ -11,6 +19,7 @@ __all__ = [
     "is_wanted",
     "load",
     "load_only",
+    "load_only_python",
     "opened",
     "require",
 ]

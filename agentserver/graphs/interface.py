@@ -1,7 +1,7 @@
-"""All that the server asks of a graph. `agentserver.graphs.python` implements it."""
+"""All that the server asks of a graph. The packages `python` and `node` implement it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -44,6 +44,8 @@ class StreamOptions:
     modes: Sequence[str] = ()
     """LangGraph's stream modes. Protocol events always cover all of them, in subgraphs too."""
     subgraphs: bool = False
+    report_step: Callable[[Json], Awaitable[None]] | None = None
+    """For a graph in another process, whose steps LangChain's callbacks here cannot see."""
 
 
 class Graph(ABC):

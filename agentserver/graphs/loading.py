@@ -13,18 +13,23 @@ from agentserver.api.errors import NotFound
 from agentserver.auth.callers import User, acting_for
 from agentserver.compat import AccessContext
 from agentserver.graphs.interface import Graph
-from agentserver.graphs.python.graph import PythonGraph
+from agentserver.graphs.node.source import NodeSource
 from agentserver.graphs.python.source import PythonSource
-from agentserver.project import usercode
+from agentserver.project import javascript, usercode
 from agentserver.project.env import ConfigError
 from agentserver.runtime import backends
 
+Source = PythonSource | NodeSource
 
-class _Sources(dict[str, PythonSource]):
+
+class _Sources(dict[str, Source]):
     """Imports a graph at its first use."""
 
-    def __missing__(self, graph_id: str) -> PythonSource:
-        target = usercode.load(project.current().graphs[graph_id].path, f"graph {graph_id!r}")
+    def __missing__(self, graph_id: str) -> Source:
+        written = project.current().graphs[graph_id].path
+        if reference := javascript.parse(project.current(), written):
+            return self.setdefault(graph_id, NodeSource(graph_id, reference))
+        target = usercode.load(written, f"graph {graph_id!r}")
         try:
             return self.setdefault(graph_id, PythonSource(graph_id, target))
         except Exception as error:
@@ -39,12 +44,18 @@ def load_only(graph_ids: Collection[str]) -> None:
     _left_for_later.update(project.current().graphs.keys() - set(graph_ids))
 
 
+def load_only_python() -> None:
+    """Have `load` start no Node process, which a scheduler would seldom use."""
+    current = project.current()
+    load_only([k for k, v in current.graphs.items() if not javascript.parse(current, v.path)])
+
+
 def is_wanted(graph_id: str) -> bool:
     return graph_id not in _left_for_later
 
 
 @cache
-def load() -> dict[str, PythonSource]:
+def load() -> dict[str, Source]:
     sources = _Sources()
     for graph_id in filter(is_wanted, project.current().graphs):
         sources[graph_id]
@@ -77,5 +88,5 @@ async def opened(
         await asyncio.to_thread(load().__getitem__, graph_id)
     async with AsyncExitStack() as stack:
         stack.callback(acting_for.reset, acting_for.set(user))
-        built = await load()[graph_id].build(stack, config, access, user, context)
-        yield PythonGraph(built, graph_id, checkpointer or backends.checkpointer())
+        saver = checkpointer or backends.checkpointer()
+        yield await load()[graph_id].open(stack, config, access, user, context, saver)

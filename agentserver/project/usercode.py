@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from agentserver import project
-from agentserver.project import nameclashes
+from agentserver.project import javascript, nameclashes
 from agentserver.project.env import ConfigError
 
 
@@ -21,10 +21,10 @@ def load(reference: str, purpose: str) -> Any:
     """Import a user's object. `purpose` says in errors which key named it."""
     where = f"{project.current().path}: {purpose} ({reference})"
     location, _, attribute = reference.strip().rpartition(":")
+    if javascript.parse(project.current(), reference):
+        raise ConfigError(f"{where}: JavaScript and TypeScript are not supported for {purpose}")
     if not location or not attribute:
         raise ConfigError(f"{where}: expected ./file.py:name or package.module:name")
-    if location.endswith((".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")):
-        raise ConfigError(f"{where}: JavaScript and TypeScript are not supported")
     _extend_import_path()
     try:
         module = _import(location)

@@ -1,4 +1,4 @@
-"""The Starlette or FastAPI app that `http.app` names."""
+"""The Starlette, FastAPI or Hono app that `http.app` names."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -13,10 +13,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentserver import project
 from agentserver.auth.callers import acting_for
-from agentserver.project import http, usercode
+from agentserver.project import http, javascript, usercode
 from agentserver.project.env import ConfigError
 from agentserver.runtime import outside_nodes
-from agentserver.serving import authentication, routes
+from agentserver.serving import authentication, hono, routes
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ _state: dict[str, Any] = {}
 def load() -> Starlette | None:
     if (reference := http.config().app) is None:
         return None
+    if in_node := javascript.parse(project.current(), reference):
+        return hono.load(in_node)
     app = usercode.load(reference, "http.app")
     if not isinstance(app, Starlette):
         raise ConfigError(

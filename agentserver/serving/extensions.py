@@ -18,6 +18,8 @@ def load(role: Role) -> None:
     unsupported.check()
     http.config()
     loopback.install(role)
+    if role == "scheduler":
+        graphs.load_only_python()
     graphs.load()
     authenticator.current()
     if role != "scheduler":

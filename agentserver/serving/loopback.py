@@ -13,6 +13,7 @@ from agentserver.auth import callers
 from agentserver.auth.callers import UNRESTRICTED, Caller, acting_for
 from agentserver.background import eventloop
 from agentserver.background.lifespan import Role
+from agentserver.node.web import Fetches
 from agentserver.runtime import calling_run
 from agentserver.serving import authentication, middleware
 
@@ -28,6 +29,7 @@ def install(role: Role) -> None:
     Call it before the app's code loads, since modules make clients as they are imported.
     """
     compat.route_in_process_clients(lambda: Transport(role))
+    Fetches.transport = Transport(role)
     compat.before_each_sdk_request(calling_run.add_header)
 
 

@@ -15,7 +15,8 @@ from langgraph.store.base import ensure_embeddings, get_text_at_path
 from agentserver import project
 from agentserver.background import eventloop
 from agentserver.encoding import plain
-from agentserver.project import usercode
+from agentserver.node.embedding import NodeEmbeddings
+from agentserver.project import javascript, usercode
 from agentserver.project.env import ConfigError
 from agentserver.store import config
 from agentserver.store.errors import EmbeddingFailed
@@ -94,6 +95,8 @@ def _load_model(reference: str) -> Any:
 
     A provider's name has neither a period nor a slash; a file or a package's module has.
     """
+    if in_node := javascript.parse(project.current(), reference):
+        return NodeEmbeddings(in_node)
     location, colon, _ = reference.partition(":")
     if colon and not location.isidentifier():
         return usercode.load(reference, "store.index.embed")

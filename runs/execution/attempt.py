@@ -11,11 +11,13 @@ from django.conf import settings
 from agentserver import compat
 from agentserver.encoding import dumps
 from agentserver.events.writer import AttemptLog
+from agentserver.node.errors import NodeDied
 from runs.claiming import Claim
 from runs.execution.leftovers import Work
 from runs.execution.listener import AttemptListener
 from runs.execution.replies import Replies
 from runs.steps.recorder import Recorder
+from runs.steps.reported import ReportedSteps
 from threads.checkpoints.api import Fence
 
 # FOR SHARE, so that whoever takes the run over waits for a write in flight, and sees it.
@@ -35,6 +37,8 @@ class Attempt:
         run = claim.run
         self.listener = AttemptListener(run.updated_at, claimed_at)
         self.recorder = Recorder(run, claimed_at)
+        self.reported_steps = ReportedSteps(self.recorder)
+        self.node_died: NodeDied | None = None
         owner = {"fence_run": run.pk, "fence_attempt": run.attempt}
         self.fence = Fence(run.pk, _FENCE, owner, self.listener)
         self.log = AttemptLog(

@@ -115,6 +115,7 @@ class Driver:
             interrupt_before=self.options.interrupt_before,
             interrupt_after=self.options.interrupt_after,
             drain=self.attempt.control,
+            report_step=self.attempt.reported_steps.take,
         )
 
     def translator(self) -> Translator:

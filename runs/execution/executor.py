@@ -11,8 +11,9 @@ from django.conf import settings
 from agentserver import compat, db
 from agentserver.db import DATABASE_FAULTS
 from agentserver.encoding import error_json
+from agentserver.node.errors import NodeDied
 from agentserver.runtime import calling_run
-from runs import last_state, lifecycle, telemetry
+from runs import last_state, lifecycle, recovery, telemetry
 from runs.audit import Reason
 from runs.execution import drivers, leftovers, recording, stopped, whereabouts
 from runs.execution.attempt import Attempt
@@ -47,8 +48,12 @@ async def execute(attempt: Attempt) -> bool:
         last_event = attempt.log.close()
         if outcome is None:
             await recording.without_a_finish(attempt.recorder)
+            if death := attempt.node_died:
+                await attempt.log.sent()
+                nodes = attempt.reported_steps.nodes
+                await db.run_request(recovery.after_death_of_node, run, death, nodes)
             await db.run(log.forget_if_deleted, run.thread_id)
-            return False
+            return bool(attempt.node_died)
         left_as_it_was = outcome.refused and run.attempt == 1 and not attempt.listener.wrote
         if outcome.summary is None and not left_as_it_was:
             outcome = replace(outcome, summary=await last_state.aread_summary(run, run.user))
@@ -116,6 +121,10 @@ async def _run_graph(attempt: Attempt) -> Outcome | None:
     except compat.GraphDrained:
         return Outcome(RunStatus.PENDING, Reason(Cause.SHUTDOWN))
     except LeaseLost:
+        return None
+    except NodeDied as death:
+        attempt.node_died = death
+        attempt.recorder.stop()
         return None
     except DATABASE_FAULTS as error:
         logger.warning("Run %s lost the database, and will be retried: %s", attempt.run.pk, error)

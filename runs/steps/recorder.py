@@ -142,7 +142,7 @@ class Recorder:
 
     def node_that_raised(self, error: BaseException) -> str | None:
         with self._lock:
-            return next((nodes for raised, nodes in self._errors if raised is error), None)
+            return next((nodes for raised, nodes in self._errors if _same(raised, error)), None)
 
     def in_flight(self) -> Json:
         """The steps that a stop cut short, as `InFlight.steps` holds them."""
@@ -207,3 +207,9 @@ class Recorder:
 
     def _now(self) -> float:
         return time.monotonic() + self._clock_offset
+
+
+def _same(one: BaseException, other: BaseException) -> bool:
+    """An error from another process is built anew each time that it is reported."""
+    stack = getattr(one, "stack", None)
+    return one is other or (isinstance(stack, str) and stack == getattr(other, "stack", None))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from agentserver import project
 from agentserver.encoding import Json, storable
+from agentserver.node.errors import JavaScriptError
 
 _MOST_EXCEPTIONS = 5
 _FRAMES_AT_EACH_END = 50
@@ -50,6 +51,8 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 def _frames(error: BaseException) -> list[Json]:
     frames = list(reversed(traceback.extract_tb(error.__traceback__)))
+    if isinstance(error, JavaScriptError):
+        frames = error.frames
     del frames[_FRAMES_AT_EACH_END:-_FRAMES_AT_EACH_END]
     return [
         {
@@ -68,6 +71,8 @@ def _is_the_projects(filename: str) -> bool:
     """An installed package is the project's if the config names a graph in it."""
     path = Path(filename).resolve()
     if filename.startswith("<") or any(map(path.is_relative_to, _OF_THE_SERVER)):
+        return False
+    if "node_modules" in path.parts:
         return False
     if installed := _INSTALLED.search(path.as_posix()):
         entries = project.current().graphs.values()

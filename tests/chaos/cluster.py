@@ -6,20 +6,23 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from tests.harness import eventually, scratch_dir
 from tests.harness.failover import FailoverDeployment
 
 CONFIG = Path(__file__).parent / "app/langgraph.json"
+TYPESCRIPT_CONFIG = CONFIG.with_name("typescript.json")
 
 # A lease that lapses because the machine is busy is one more fault, and must do no harm either.
 QUICK_RECOVERY = {"AGENTSERVER_LEASE_SECONDS": 4, "BG_JOB_MAX_RETRIES": 1000}
 
 
 @contextmanager
-def deployed(env):
+def deployed(env, config=CONFIG):
     journal = scratch_dir() / "journal"
     journal.touch()
-    with FailoverDeployment(CONFIG, {"CHAOS_JOURNAL": journal, **env}) as deployment:
+    with FailoverDeployment(config, {"CHAOS_JOURNAL": journal, **env}) as deployment:
         deployment.journal = journal
         yield deployment
 
@@ -53,6 +56,13 @@ class Cluster:
         with suppress(ProcessLookupError):  # A one-run process may just have ended.
             os.kill(pid, signal.SIGKILL)
         eventually(lambda: pid not in worker.executors())
+
+    def kill_node(self):
+        """Only the Node processes of one worker die. Its Python processes go on."""
+        worker = self._busy_worker()
+        for node in eventually(lambda: _nodes_of(worker)):
+            with suppress(psutil.NoSuchProcess):  # That of a one-run process may just have ended.
+                node.kill()
 
     def terminate_worker(self):
         worker = self._busy_worker()
@@ -136,6 +146,14 @@ class Cluster:
         time.sleep(self._random.uniform(least, most))
 
 
+def _nodes_of(worker):
+    found = []
+    for each in psutil.Process(worker.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [each] if any(word.endswith("main.mts") for word in each.cmdline()) else []
+    return found
+
+
 FAULTS = (
     Cluster.kill_worker,
     Cluster.kill_a_workers_process,
@@ -152,3 +170,4 @@ FAULTS = (
     Cluster.fill_redis,
     Cluster.freeze_redis,
 )
+TYPESCRIPT_FAULTS = (*FAULTS, *[Cluster.kill_node] * 4)

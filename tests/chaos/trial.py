@@ -9,7 +9,7 @@ from random import Random
 
 from tests.chaos import checker
 from tests.chaos.clients import PATIENCE_SECONDS, Client
-from tests.chaos.cluster import FAULTS, QUICK_RECOVERY, Cluster, deployed
+from tests.chaos.cluster import CONFIG, FAULTS, QUICK_RECOVERY, Cluster, deployed
 from tests.harness import eventually
 
 
@@ -25,12 +25,12 @@ class Report:
     peaks_and_limits: dict[str, tuple[int, int]]
 
 
-def trial(seed, runs, faults, clients, tell=lambda _: None):
+def trial(seed, runs, faults, clients, tell=lambda _: None, config=CONFIG, kinds=FAULTS):
     """Goes on until both numbers are reached."""
     random, done = Random(seed), threading.Event()
-    rounds = (random.sample(FAULTS, len(FAULTS)) for _ in range(faults))
+    rounds = (random.sample(kinds, len(kinds)) for _ in range(faults))
     schedule = [fault for each in rounds for fault in each][:faults]
-    with deployed(QUICK_RECOVERY) as deployment:
+    with deployed(QUICK_RECOVERY, config) as deployment:
         cluster = Cluster(deployment, random)
         users = [Client(cluster.urls, Random(f"{seed} {number}")) for number in range(clients)]
         with ThreadPoolExecutor(clients) as pool:

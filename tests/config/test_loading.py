@@ -74,7 +74,7 @@ def test_api_and_worker_load_alike_from_another_directory(use_project, tmp_path)
         ("./g.py", {}, "expected ./file.py:name"),
         ("./g.py:graph", {}, "there is no file .*g.py"),
         ("absent.module:graph", {}, "No module named 'absent'"),
-        ("./g.ts:graph", {}, "JavaScript and TypeScript are not supported"),
+        ("./g.ts:graph", {}, "there is no file .*g.ts"),
         ("./g.py:graph", {"g.py": ""}, "defines no 'graph'"),
         ("./g.py:graph", {"g.py": "\nimport absent"}, "(?s)named 'absent'.*g.py\", line 2"),
         ("./g.py:graph", {"g.py": "def broken(:"}, "SyntaxError"),

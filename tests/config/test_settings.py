@@ -27,7 +27,7 @@ def start():
         ({"auth": "./mine.py:empty"}, "auth: Input should be"),
         ({"auth": {"paht": "./mine.py:empty"}}, "auth.paht: there is no such setting"),
         ({"auth": {"path": ""}}, "expected ./file.py:name"),
-        ({"auth": {"path": "./auth.ts:auth"}}, "JavaScript"),
+        ({"auth": {"path": "./auth.ts:auth"}}, "auth.path: there is no file"),
         ({"auth": {"path": "./mine.py:number"}}, "expected a langgraph_sdk.Auth, not int"),
         ({"auth": {"path": "./mine.py:empty"}}, "no @auth.authenticate handler"),
         ({"auth": {"cache": {"ttl_seconds": -5}}}, "auth.cache.ttl_seconds"),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
@@ -15,6 +16,8 @@ from agentserver.auth.callers import User
 from agentserver.compat import AccessContext
 from agentserver.encoding import Json
 from agentserver.graphs import headers, runconfig
+from agentserver.graphs.interface import Graph
+from agentserver.graphs.python.graph import PythonGraph
 from agentserver.graphs.secrets import is_secret, without_login
 from agentserver.project import usercode
 from agentserver.runtime import backends, outside_nodes
@@ -29,7 +32,20 @@ class PythonSource:
         self.target: Any = target if self.is_factory else _compiled(target)
         self._parameters = _parameters(target) if self.is_factory else {}
 
-    async def build(
+    async def open(
+        self,
+        stack: AsyncExitStack,
+        config: Any,
+        access: AccessContext,
+        user: User | None,
+        context: Any,
+        checkpointer: BaseCheckpointSaver,
+    ) -> Graph:
+        """The graph for one use. A factory may edit `config`, and stays open until `stack` ends."""
+        built = await self._build(stack, config, access, user, context)
+        return PythonGraph(built, self.graph_id, checkpointer)
+
+    async def _build(
         self,
         stack: AsyncExitStack,
         config: Any,
@@ -37,7 +53,6 @@ class PythonSource:
         user: User | None,
         context: Any,
     ) -> Pregel:
-        """The graph for one use. A factory may edit `config`, and stays open until `stack` ends."""
         if not self.is_factory:
             return self.target
         if access != "threads.create_run":  # A run has those of the request that started it.

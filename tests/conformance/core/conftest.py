@@ -6,7 +6,10 @@ import subprocess
 import pytest
 from packaging.version import Version
 
-from tests.harness.session import SERVER_PYTHON
+from tests.harness import Deployment, npm
+from tests.harness.session import ROOT, SERVER_PYTHON
+
+TYPESCRIPT = bool(os.environ.get("AGENTSERVER_TEST_TYPESCRIPT"))
 
 NEEDS_LANGGRAPH = {
     # Features that an older LangGraph lacks. tests/versions checks that each is refused by name.
@@ -27,10 +30,26 @@ NEEDS_LANGGRAPH = {
     ],
 }
 
+RULED_OUT_BY_LANGGRAPH_JS = {
+    # tests/typescript answers parallel interrupts that a graph's own edges raise.
+    "test_resume_by_interrupt_id_answers_parallel_interrupts": (
+        "In LangGraph.js a command on a new thread does not fire the entry edge"
+    ),
+}
+
 
 @pytest.fixture(scope="session")
 def url(request):
-    return os.environ.get("AGENTSERVER_URL") or request.getfixturevalue("shared_deployment").url
+    served = "twin_deployment" if TYPESCRIPT else "shared_deployment"
+    return os.environ.get("AGENTSERVER_URL") or request.getfixturevalue(served).url
+
+
+@pytest.fixture(scope="session")
+def twin_deployment():
+    npm.installed_packages(ROOT)
+    with Deployment(ROOT / "tests/typescript/twin/app/langgraph.json") as deployment:
+        deployment.start(jobs=10)
+        yield deployment
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +60,8 @@ def served_langgraph():
 
 @pytest.fixture(autouse=True)
 def skip_what_langgraph_lacks(request, served_langgraph):
+    if TYPESCRIPT and (reason := RULED_OUT_BY_LANGGRAPH_JS.get(request.node.name)):
+        pytest.skip(reason)
     for needed, tests in NEEDS_LANGGRAPH.items():
         if served_langgraph < Version(needed) and {request.node.name, request.path.name} & {*tests}:
             pytest.skip(f"Needs LangGraph {needed}")

@@ -1,0 +1,44 @@
+/** The server's store, as LangGraph.js sees it. See `agentserver/node/store.py`. */
+
+import type { BaseStore, Operation } from "@langchain/langgraph-checkpoint";
+import { type Call, lasting } from "./channel.mts";
+import type { Library } from "./library.mts";
+import type { Loose } from "./values.mts";
+
+const classes = new WeakMap<Library, new (call: Call) => BaseStore>();
+
+export function storeFor(call: Call, library: Library): BaseStore {
+  const kind = classes.get(library) ?? define(library.checkpoint.BaseStore);
+  classes.set(library, kind);
+  return new kind(call);
+}
+
+function define(Base: typeof BaseStore) {
+  return class ServerStore extends Base {
+    readonly #call: Call;
+
+    constructor(call: Call) {
+      super();
+      this.#call = call;
+    }
+
+    async batch(operations: Operation[]): Promise<Loose> {
+      // The project's code may keep the store, and use it after its run.
+      const call = this.#call.isOver ? lasting : this.#call;
+      // An item is JSON, whatever objects it was made from.
+      const results = await call.ask("store", JSON.stringify(operations, messagesAsData));
+      return results.map((each: Loose) => (Array.isArray(each) ? each.map(dated) : dated(each)));
+    }
+  };
+}
+
+function messagesAsData(this: Loose, key: string, value: unknown): unknown {
+  const original = this[key];
+  if (!original?.[Symbol.for("langchain.message")]) return value;
+  return { ...original.toDict().data, type: original.type };
+}
+
+function dated(item: Loose): unknown {
+  if (!item?.createdAt) return item;
+  return { ...item, createdAt: new Date(item.createdAt), updatedAt: new Date(item.updatedAt) };
+}
