@@ -188,6 +188,23 @@ def test_the_event_protocol_has_an_agents_text_and_tool_calls(client):
         assert thread.output["messages"][-1]["type"] == "ai"
 
 
+def test_a_tools_arguments_are_checked_for_the_admin(deployment):
+    script = """
+from agentserver import graphs
+from agentserver.auth.callers import UNRESTRICTED
+from assistants import introspection, models
+graphs.load_only([])
+for call in ("forecast", {"city": "Oslo"}), ("forecast", {"city": 3}), ("other", {}):
+    print(introspection.check_tool_call(UNRESTRICTED, models.Assistant(graph_id="agent"), *call))
+"""
+
+    said = deployment.manage("shell", "--verbosity=0", "--command", script).stdout
+
+    fits, refused, unknown = said.splitlines()
+    assert (fits, unknown) == ("[]", "None")
+    assert refused.startswith("['city: ") and "expected string" in refused
+
+
 def test_a_stopped_answer_is_kept(client, thread_id):
     keep = {"configurable": {"keep_stopped_answer": True}}
     parts = client.runs.stream(

@@ -77,14 +77,14 @@ def test_a_graph_that_cannot_load_is_named_with_the_cause_or_the_cure(tmp_path, 
         "listed.ts": ('import "left-pad/x";', f"is not installed. Run `pnpm install` in {here}."),
         "unlisted.ts": ('import "@a/b";', f"is not installed. Run `pnpm add @a/b` in {here}."),
         "bare.ts": (factory, "Run `pnpm add @langchain/langgraph` in"),
-        "old/graph.ts": (factory, "has 0.4.9. Run `pnpm add @langchain/langgraph@1`"),
+        "old/graph.ts": (factory, "has 0.1.9. Run `pnpm add @langchain/langgraph@1`"),
         "empty.ts": ("export const other = 1;", "empty.ts has no default export"),
         "number.ts": ("export default 3;", "expected a graph or a graph factory, not Number"),
         "throws.ts": ("type T = 1;\n\nthrow Error('no');", f"no\n  at {here}/throws.ts:3"),
         "syntax.ts": ("\nconst = ;", "syntax.ts:2:6"),
     }
     write(tmp_path, {name: source for name, (source, _) in cases.items()})
-    write(tmp_path / old, {"package.json": {"version": "0.4.9"}, "index.js": ""})
+    write(tmp_path / old, {"package.json": {"version": "0.1.9"}, "index.js": ""})
     manifest = {"type": "module", "dependencies": {"left-pad": "1"}}
     config = {"graphs": {name: f"./{name}" for name in cases}}
     write(tmp_path, {"package.json": manifest, "pnpm-lock.yaml": "", "langgraph.json": config})

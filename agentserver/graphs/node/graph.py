@@ -141,6 +141,9 @@ class NodeGraph(Graph):
     async def schemas(self) -> Json:
         return await self._read("schemas", {})
 
+    async def check_tool_call(self, name: str, arguments: Json) -> list[str] | None:
+        return await self._read("checkToolCall", {}, name=name, given=arguments)
+
     async def drawing(self, config: Any, xray: int | bool) -> Json:
         return await self._read("drawing", config, xray=xray)
 

@@ -3,7 +3,7 @@
 import type { Call } from "./channel.mts";
 import { exported, type Library, libraryOf, type Reference, SetupError } from "./library.mts";
 import { addressOf, type Saver, saverFor } from "./saver.mts";
-import { schemasOf } from "./schemas.mts";
+import { refusedBy, schemasOf } from "./schemas.mts";
 import { storeFor } from "./store.mts";
 import type { Loose } from "./values.mts";
 
@@ -94,6 +94,16 @@ export async function history(call: Call, { place, config, options }: Loose) {
 
 export async function updateState(call: Call, { place, config, supersteps, context }: Loose) {
   const graph = await bound(call, place);
+  if (!graph.bulkUpdateState) {
+    const [
+      {
+        updates: [first, ...more],
+      },
+      ...later
+    ] = call.decode(supersteps);
+    if (more.length || later.length) throw call.library?.tooOld("An edit of several steps", "0.3");
+    return pointerTo(await graph.updateState(call.decode(config), first.values, first.asNode));
+  }
   return pointerTo(
     await graph.bulkUpdateState({ ...call.decode(config), context }, call.decode(supersteps)),
   );
@@ -110,9 +120,25 @@ export async function schemas(call: Call, { place }: Loose) {
   return schemasOf(await bound(call, place), call.library as Library);
 }
 
+/** What the graph's tool of this name would refuse in the arguments, or null if it has none. */
+export async function checkToolCall(call: Call, { place, name, given }: Loose) {
+  const graph = await bound(call, place);
+  const inner: [string, Loose][] = [...(graph.getSubgraphs?.(undefined, true) ?? [])];
+  const tools = [graph, ...inner.map(([, each]) => each)]
+    .flatMap((each): Loose[] => Object.values(each.nodes ?? {}))
+    .flatMap((node) => node.bound?.tools ?? [])
+    .filter((tool) => tool.name === name);
+  const verdicts = await Promise.all(
+    tools.map((tool) => refusedBy(tool, given, call.library as Library)),
+  );
+  return verdicts.sort((one, other) => one.length - other.length)[0] ?? null;
+}
+
 export async function drawing(call: Call, { place, config, xray }: Loose) {
   const graph = await bound(call, place);
-  return (await graph.getGraphAsync({ ...call.decode(config), xray })).toJSON();
+  return (
+    await (graph.getGraphAsync ?? graph.getGraph).call(graph, { ...call.decode(config), xray })
+  ).toJSON();
 }
 
 function sourceOf({ file, name }: Reference): Promise<Source> {
@@ -135,15 +161,15 @@ async function open(reference: Reference): Promise<Source> {
 
 /** What `createAgent` returns holds its graph, and a builder has yet to be compiled. */
 function compiled(target: Loose): Loose {
-  const graph = target?.lg_is_pregel ? target : (target?.graph ?? target?.compile?.());
-  return graph?.lg_is_pregel && graph.nodes ? graph : undefined;
+  const graph = target?.getState && target.nodes ? target : (target?.graph ?? target?.compile?.());
+  return graph?.getState && graph.nodes ? graph : undefined;
 }
 
 /** The facts of `Outline` in `agentserver/graphs/interface.py`, and those of each subgraph. */
 function outlineOf(graph: Loose, parents: unknown[] = []): object {
   const isOpaque = !graph.nodes || parents.includes(graph);
   const nodes: [string, Loose][] = isOpaque ? [] : Object.entries(graph.nodes);
-  const inner: [string, Loose][] = isOpaque ? [] : [...graph.getSubgraphs()];
+  const inner: [string, Loose][] = isOpaque ? [] : [...(graph.getSubgraphs?.() ?? [])];
   const [keys, output] = [graph.streamChannelsAsIs, graph.outputChannels];
   const hasKeys = Array.isArray(keys) && Array.isArray(output);
   return {

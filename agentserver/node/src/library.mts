@@ -18,6 +18,9 @@ export interface Library {
   messages: Loose;
   serde: Loose;
   version: string;
+  /** Without them, an answer could reach a question that it was not given for. */
+  hasInterruptIds: boolean;
+  tooOld(feature: string, needed: string): Error;
   /** Imports a package as LangGraph.js itself would. */
   load(specifier: string): Promise<Loose>;
 }
@@ -56,7 +59,7 @@ export async function exported({ file, name }: Reference): Promise<Loose> {
 export function libraryOf(file: string, graph?: Loose): Promise<Library> {
   const manifest = findLangGraph(file);
   const required = require.cache[createRequire(manifest).resolve(LANGGRAPH)]?.exports;
-  const channel = graph?.channels.__pregel_tasks;
+  const channel = Object.values(graph?.channels ?? {}).at(-1);
   const isCommonJs =
     !!required && (graph ? channel instanceof required.BaseChannel : file in require.cache);
   const key = `${manifest} ${isCommonJs}`;
@@ -84,8 +87,12 @@ function resolved(from: string, name: string): string | undefined {
 async function open(manifest: string, isCommonJs: boolean): Promise<Library> {
   const beside = createRequire(manifest);
   const { version } = beside(manifest);
-  if (Number.parseInt(version, 10) !== 1) {
+  const [major, minor] = version.split(".").map(Number);
+  if (major > 1 || (major === 0 && minor < 2)) {
     throw Object.assign(new SetupError(version), { name: "WrongVersion" });
+  }
+  if (major === 0) {
+    console.warn(`${LANGGRAPH} ${version} lacks features that the server has. Upgrade it to 1.x.`);
   }
   const load = async (specifier: string) =>
     isCommonJs
@@ -98,6 +105,11 @@ async function open(manifest: string, isCommonJs: boolean): Promise<Library> {
     serde: new checkpoint.MemorySaver().serde,
     checkpoint,
     version,
+    hasInterruptIds: major > 0 || minor >= 4,
+    tooOld: (feature, needed) =>
+      new SetupError(
+        `${feature} needs ${LANGGRAPH} ${needed} or newer. The project has ${version}.`,
+      ),
     load,
   };
 }

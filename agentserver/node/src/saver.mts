@@ -87,7 +87,7 @@ function define(library: Library) {
       for (const name of checkpoint_id ? [] : Object.keys(values)) {
         if (!(name in versions || metadata.source === "fork")) delete values[name];
       }
-      const stored = { ...checkpoint, channel_values: values };
+      const stored = { ...checkpoint, channel_values: values, pending_sends: undefined };
       await this.#ask(
         "put",
         { thread_id, checkpoint_ns, checkpoint_id },
@@ -132,18 +132,21 @@ function define(library: Library) {
     async #tuple(found: Loose): Promise<CheckpointTuple> {
       const tuple = await revived(found);
       const values = tuple.checkpoint.channel_values;
-      if (tuple.checkpoint.v < 4 && tuple.parentConfig) await this.#addSends(tuple);
+      if (tuple.checkpoint.v < 4) await this.#addSends(tuple);
       if (this.#pairsTasks && values[TASKS]) values[TASKS] = [[], values[TASKS]];
       this.#read.set(tuple.checkpoint.id, tuple);
       return tuple;
     }
 
-    /** An older checkpoint, as another backend may hold, left its sends in its parent's writes. */
+    /** Before version 0.4, a checkpoint left its sends in its parent's writes. */
     async #addSends({ checkpoint, parentConfig }: Loose): Promise<void> {
-      const parent = await revived(await this.#ask("get", addressOf(parentConfig)));
+      const parent =
+        parentConfig && (await revived(await this.#ask("get", addressOf(parentConfig))));
       const writes: Loose[] = parent?.pendingWrites ?? [];
       const sends = writes.filter(([, channel]) => channel === TASKS).map(([, , send]) => send);
-      if (!sends.length) return;
+      const isCurrent = library.checkpoint.emptyCheckpoint().v >= 4;
+      if (!isCurrent) checkpoint.pending_sends = sends;
+      if (!isCurrent || !sends.length) return;
       const versions = Object.values(checkpoint.channel_versions);
       checkpoint.channel_values[TASKS] = sends;
       checkpoint.channel_versions[TASKS] = versions.length

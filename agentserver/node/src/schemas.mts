@@ -4,7 +4,7 @@ import type { Library } from "./library.mts";
 import type { Loose } from "./values.mts";
 
 export async function schemasOf(graph: Loose, library: Library): Promise<object> {
-  const zod = await library.load("@langchain/langgraph/zod/schema");
+  const zod = await library.load("@langchain/langgraph/zod/schema").catch(() => ({})); // Before 0.3.
   const { _inputDefinition, _outputDefinition, _schemaDefinition } = graph.builder ?? {};
   const context = attempted(zod.getConfigTypeSchema, graph) ?? null;
   return {
@@ -14,6 +14,21 @@ export async function schemasOf(graph: Loose, library: Library): Promise<object>
     config_schema: context,
     context_schema: context,
   };
+}
+
+/** What a tool's schema refuses in some arguments. A tool with a JSON Schema has no parser. */
+export async function refusedBy(
+  { schema }: Loose,
+  given: unknown,
+  library: Library,
+): Promise<string[]> {
+  if (schema?.safeParseAsync) {
+    const { error } = await schema.safeParseAsync(given);
+    return (error?.issues ?? []).map(({ path, message }: Loose) => `${path.join(".")}: ${message}`);
+  }
+  const { validate } = await library.load("@langchain/core/utils/json_schema");
+  const { errors } = validate(given, schema ?? {});
+  return errors.map(({ instanceLocation, error }: Loose) => `${instanceLocation}: ${error}`);
 }
 
 function attempted(generate: (graph: unknown) => object | undefined, graph: unknown) {

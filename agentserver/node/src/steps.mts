@@ -94,7 +94,7 @@ export function stepReporter(call: Call, { langgraph }: Library): object {
       return stored({ id, kind: "tool", name, parent: parentOf(parent, metadata), details });
     },
     handleToolEnd(output: Loose, id: Id) {
-      const failed = output?.type === "tool" && output.status === "error";
+      const failed = output?._getType?.() === "tool" && output.status === "error";
       const details = { tool_call_id: output?.tool_call_id };
       call.tell("step", { ...ending(id), details, ...(failed && { status: "error" }) });
     },

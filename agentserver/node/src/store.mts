@@ -3,7 +3,7 @@
 import type { BaseStore, Operation } from "@langchain/langgraph-checkpoint";
 import { type Call, lasting } from "./channel.mts";
 import type { Library } from "./library.mts";
-import type { Loose } from "./values.mts";
+import { isMessage, type Loose } from "./values.mts";
 
 const classes = new WeakMap<Library, new (call: Call) => BaseStore>();
 
@@ -34,8 +34,8 @@ function define(Base: typeof BaseStore) {
 
 function messagesAsData(this: Loose, key: string, value: unknown): unknown {
   const original = this[key];
-  if (!original?.[Symbol.for("langchain.message")]) return value;
-  return { ...original.toDict().data, type: original.type };
+  if (!isMessage(original)) return value;
+  return { ...original.toDict().data, type: original._getType() };
 }
 
 function dated(item: Loose): unknown {

@@ -13,7 +13,6 @@ import type { Library } from "./library.mts";
 export type Loose = any;
 
 const TAG = process.argv[2];
-const MESSAGE = Symbol.for("langchain.message");
 const MESSAGE_FIELDS = [
   ...["content", "additional_kwargs", "response_metadata", "name", "id", "role"],
   ...["tool_calls", "invalid_tool_calls", "usage_metadata"],
@@ -77,7 +76,7 @@ export class Encoder {
     }
     if (value instanceof Constant) return this.#once(value.value, () => this.#json(value.value));
     if (value instanceof Token) return this.#message(value.message, true);
-    if (value[MESSAGE]) {
+    if (isMessage(value)) {
       const json = this.#message(value, false);
       return this.#once(json, () => json);
     }
@@ -98,7 +97,7 @@ export class Encoder {
 
   #message(message: Loose, isToken: boolean): string {
     const isChunk = isToken && Array.isArray(message.tool_call_chunks);
-    const type = JSON.stringify(isChunk ? "AIMessageChunk" : message.type);
+    const type = JSON.stringify(isChunk ? "AIMessageChunk" : message._getType());
     const keys = isChunk ? [...MESSAGE_FIELDS, "tool_call_chunks"] : MESSAGE_FIELDS;
     return `{"${TAG}":"message","type":${type},"fields":${this.#fields(message, keys)}}`;
   }
@@ -112,6 +111,10 @@ export class Encoder {
     this.#numbers.set(key, ++this.#count);
     return `{"${TAG}":"first","number":${this.#count},"value":${whole}}`;
   }
+}
+
+export function isMessage(value: Loose): boolean {
+  return typeof value?._getType === "function";
 }
 
 function other(value: Loose): unknown {
@@ -178,6 +181,9 @@ function tagged(value: Loose, library: Library): unknown {
       return timed ? new Send(value.node, timed.args, timed) : new Send(value.node, value.args);
     }
     case "command":
+      if (!library.hasInterruptIds && ("resume" in value.fields || !library.langgraph.Command)) {
+        throw library.tooOld("This command", "0.4");
+      }
       return new library.langgraph.Command(value.fields);
     case "snapshot":
       return new library.checkpoint.DeltaSnapshot(value.value);
