@@ -3,6 +3,7 @@ import json
 from playwright.sync_api import expect
 
 from tests.browser.test_console import shoot
+from tests.console.support import at_rest
 
 SCHEMA = {"type": "object", "properties": {"product": {"type": "string"}}, "required": ["product"]}
 
@@ -58,7 +59,7 @@ def test_typing_while_an_approval_waits_warns_first(sign_in, client):
 
     page.get_by_role("button", name="Send anyway").click()
     expect(log).to_contain_text("Done. Order 8 is a teapot")
-    _, call, result, typed, *_ = client.threads.get(thread_id)["values"]["messages"]
+    _, call, result, typed, *_ = at_rest(client, thread_id)["values"]["messages"]
     assert (result["tool_call_id"], result["status"]) == (call["tool_calls"][0]["id"], "error")
     assert typed["content"] == "Where is order 8?"
     page.get_by_role("link", name="New chat").click()
