@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, Value, When
+from django.db.models import Case, F, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.functions import Now
 
 from runs.models import Run, RunStatus, Transition
@@ -13,13 +13,17 @@ _LATE = timedelta(minutes=1)
 
 
 def with_outcome(crons: QuerySet) -> QuerySet:
-    """Add `state`, `last_status`, and `asking_thread_id` if the last run's thread waits.
+    """Add `state`, `last_status`, and `asking_thread_id` if the last run's question waits.
 
     The status comes from the audit trail, since a stateless run is soon gone.
     """
     trail = Transition.objects.filter(run_id=OuterRef("last_run_id")).order_by("-at", "-pk")
     ended = trail.exclude(status=Transition.DELETED)
-    asking = Run.objects.filter(pk=OuterRef("last_run_id"), thread__waiting_since__isnull=False)
+    asking = Run.objects.filter(
+        pk=OuterRef("last_run_id"),
+        thread__waiting_since__isnull=False,
+        thread__checkpoint_id=F("checkpoint_id"),
+    )
     return crons.annotate(
         state=Case(
             When(Q(next_run_date=None) | Q(end_time__lt=Now()), then=Value(ENDED)),
