@@ -13,7 +13,8 @@ from agentserver.api.errors import Conflict
 from agentserver.console import audit, display, filters
 from agentserver.console.actions import ActionResult, action
 from agentserver.console.tables import TableAdmin
-from crons import operations
+from agentserver.encoding import Json
+from crons import firing, operations
 from crons.models import Cron
 from crons.outcomes import ENDED, PAUSED, STATES, failing, with_outcome
 from runs.models import RunStatus
@@ -81,8 +82,13 @@ def pause(request: HttpRequest, pk: UUID) -> ActionResult:
     return ActionResult(f"The cron is {'active' if resuming else 'paused'}.")
 
 
-@action("crons/<uuid:pk>/fire/", "fire_cron", back=_PAGE)
-def fire(request: HttpRequest, pk: UUID) -> ActionResult:
-    run = operations.fire_now(audit.caller(request), pk)
+def _place_in_the_queue(request: HttpRequest, pk: UUID) -> Json:
+    """The run counts against the same group as the cron's scheduled runs."""
+    return {"queued_as": firing.priority_settings(operations.readable(audit.caller(request), pk))}
+
+
+@action("crons/<uuid:pk>/fire/", "fire_cron", back=_PAGE, prepare=_place_in_the_queue)
+def fire(request: HttpRequest, pk: UUID, queued_as: Json | None) -> ActionResult:
+    run = operations.fire_now(audit.caller(request), pk, queued_as)
     audit.record(request, "fire", f"Cron {pk}", thread_id=run.thread_id, run_id=run.pk)
     return ActionResult(f"Run {run.pk} is queued.")

@@ -1,6 +1,7 @@
 """Starting the runs that are due. A run and its cron's next due time commit together."""
 
 import logging
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID
@@ -14,7 +15,7 @@ from agentserver import db
 from agentserver.api.errors import describe_error
 from agentserver.auth.callers import Caller, User
 from agentserver.db import DATABASE_FAULTS
-from agentserver.encoding import storable
+from agentserver.encoding import Json, storable
 from agentserver.telemetry import metrics
 from crons import schedule
 from crons.models import Cron
@@ -61,9 +62,18 @@ def options_of(cron: Cron) -> RunOptions:
     return run_options({**cron.payload, **own, "metadata": metadata})
 
 
-def start_run(cron: Cron, staff: str = "") -> Run:
-    """Admit one run as the cron's creator. `staff` names who fired it by hand."""
-    return admission.commit(_request(cron, staff))
+def priority_settings(cron: Cron) -> Json | None:
+    """What the project's handler gives a scheduled firing. Call it outside any transaction."""
+    return _request(cron).priority_settings
+
+
+def start_run(cron: Cron, staff: str = "", queued_as: Json | None = None) -> Run:
+    """Admit one run as the cron's creator.
+
+    `staff` names who fired it by hand, and `queued_as` is its `priority_settings`.
+    """
+    request = _request(cron, staff)
+    return admission.commit(replace(request, priority_settings=queued_as) if staff else request)
 
 
 def _request(cron: Cron, staff: str = "") -> admission.Authorized:

@@ -93,14 +93,17 @@ def set_enabled(caller: Caller, cron_id: UUID, enabled: bool) -> Cron:
     return update(caller, cron_id, {"enabled": enabled})
 
 
-def fire_now(caller: Caller, cron_id: UUID) -> Run:
-    """Start one run outside the schedule, even if the cron is disabled."""
+def fire_now(caller: Caller, cron_id: UUID, queued_as: Json | None = None) -> Run:
+    """Start one run outside the schedule, even if the cron is disabled.
+
+    `queued_as` is from `firing.priority_settings`.
+    """
     among, _ = _authorize_update(caller, cron_id, {})
     with transaction.atomic():
         if thread_id := _get(among, cron_id).thread_id:
             access.lock(thread_id)
         cron = _get(among.select_for_update(), cron_id)
-        run = firing.start_run(cron, staff=caller.staff)
+        run = firing.start_run(cron, caller.staff, queued_as)
         among.filter(pk=cron_id).update(
             last_fired_at=run.created_at, last_run_id=run.pk, last_error=None
         )

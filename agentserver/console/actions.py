@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from langgraph_sdk import Auth
 from rest_framework.exceptions import APIException
 
 from agentserver.console import display, refusals, repeats, site
+
+_NOTHING_DONE = "Nothing was done."
 
 
 class ActionResult(NamedTuple):
@@ -27,11 +30,16 @@ class NeedsConfirmation(Exception):
 
 
 def action(
-    route: str, name: str, back: str, permission: str | None = None
+    route: str,
+    name: str,
+    back: str,
+    permission: str | None = None,
+    prepare: Callable[..., dict[str, Any]] | None = None,
 ) -> Callable[[Callable[..., ActionResult]], site.View]:
     """Serve a POST with `perform`. It needs `permission`, which is `console.<name>` by default.
 
     `back` names the page where a refusal is shown. It takes the route's `pk`, if there is one.
+    `prepare` gives more arguments. It comes before the transaction, so it may run user code.
     """
 
     def declare(work: Callable[..., ActionResult]) -> site.View:
@@ -41,7 +49,11 @@ def action(
             if request.method != "POST":
                 messages.error(request, refusals.NEEDS_A_BUTTON)
                 return redirect(origin)
-            return perform(request, origin, partial(work, request, **row))
+            try:
+                prepared = prepare(request, **row) if prepare else {}
+            except (APIException, Auth.exceptions.HTTPException) as error:
+                return refusals.notice(request, error, origin, _NOTHING_DONE)
+            return perform(request, origin, partial(work, request, **row, **prepared))
 
         return site.page(route, name, permission or f"console.{name}")(view)
 
@@ -52,7 +64,7 @@ def perform(
     request: HttpRequest,
     origin: str,
     work: Callable[[], ActionResult],
-    refused: str = "Nothing was done.",
+    refused: str = _NOTHING_DONE,
 ) -> HttpResponse:
     """Do a form's work once, in one transaction, and show the result or the refusal."""
     try:
