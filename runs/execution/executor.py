@@ -103,6 +103,7 @@ async def _run_until_stopped(attempt: Attempt) -> Outcome | None:
     attempt.stop(Cause.TIMEOUT)
     execution.cancel()
     await asyncio.wait([execution], timeout=settings.LEASE_SECONDS / 2)
+    attempt.let_go = True  # Keeping an answer may take long, and is no refusal to stop.
     match cause := attempt.stopped.result():
         case Cause.LOST_LEASE:
             return None
