@@ -28,6 +28,8 @@ class Cut:
     name: str
     nodes: str
     since: datetime
+    is_late: bool
+    """It began after the stop, as it may in synchronous code."""
     call: ReadResult[Any] = field(default_factory=ReadResult)
     """For a tool, the call as the model made it."""
 
@@ -57,7 +59,8 @@ def of(request: HttpRequest, stop: Transition) -> Account:
     for number in sorted(map(int, steps)):
         step = steps[str(number)]
         since = datetime.fromtimestamp(step["started_at"], UTC)
-        cut = Cut(step["kind"], step["name"], endings.nodes_around(steps, number), since)
+        nodes = endings.nodes_around(steps, number)
+        cut = Cut(step["kind"], step["name"], nodes, since, is_late=since > stop.at)
         if cut.kind == StepKind.TOOL:
             if call := next((call for call in asked if _is_of(call, step)), None):
                 asked.remove(call)

@@ -5,7 +5,7 @@ import logging
 from dataclasses import replace
 
 from agentserver import compat, db
-from runs.steps import endings, tracebacks, usage, writer
+from runs.steps import tracebacks, usage, writer
 from runs.steps.endings import Report
 from runs.steps.recorder import Recorder
 
@@ -42,6 +42,6 @@ async def without_a_finish(recorder: Recorder) -> None:
     recorder.stored()
     if cut := recorder.in_flight():
         try:
-            await db.run(endings.note_in_flight, recorder.run, cut)
+            await db.run(writer.note_in_flight, recorder.run.pk, recorder.run.attempt, cut)
         except Exception as error:
             logger.warning("What run %s had in flight is not recorded: %s", recorder.run.pk, error)

@@ -9,9 +9,8 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 
-from agentserver import db
 from agentserver.db import DATABASE_FAULTS
-from agentserver.encoding import Json, dumps
+from agentserver.encoding import Json
 from runs.models import Run, RunStatus, Transition
 from runs.steps import writer
 from runs.steps.models import Failure, Step, StepKind, StepStatus
@@ -20,13 +19,6 @@ from runs.steps.writer import Batch
 logger = logging.getLogger(__name__)
 
 _LONGEST_MESSAGE = 10_000
-
-# A worker that has lost its run may know of more than whoever took the run from it.
-_NOTE_IN_FLIGHT = """
-    INSERT INTO steps_inflight AS noted (run_id, attempt, at, steps)
-    VALUES (%(run)s, %(attempt)s, now(), %(steps)s::jsonb)
-    ON CONFLICT (run_id, attempt) DO UPDATE SET steps = noted.steps || excluded.steps
-"""
 
 
 @dataclass(frozen=True)
@@ -51,15 +43,10 @@ def store(run: Run, status: str, error: Json | None, report: Report | None, at: 
         with _without_harm(run):
             cut = cut if report else _stored_as_running(run)
             if cut is not None:
-                note_in_flight(run, cut)
+                writer.note_in_flight(run.pk, run.attempt, cut)
     if error and status in (RunStatus.ERROR, RunStatus.TIMEOUT):
         with _without_harm(run):
             _failure(run, error, report or Report(), cut or {}, at).save(force_insert=True)
-
-
-def note_in_flight(run: Run, steps: Json) -> None:
-    given = {"run": run.pk, "attempt": run.attempt, "steps": dumps(steps).decode()}
-    db.execute(_NOTE_IN_FLIGHT, given)
 
 
 def nodes_around(steps: Json, number: int | None) -> str:

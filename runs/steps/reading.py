@@ -37,6 +37,14 @@ def settle(run: Run, steps: list[Step]) -> None:
             step.status = StepStatus.INTERRUPTED
 
 
+def hide_handled_errors(run: Run, steps: list[Step]) -> None:
+    """Drop each message but that of the run's own error. A graph may catch one to hide it."""
+    told = run.error or {}
+    for error in filter(None, (step.error for step in steps)):
+        if error["error"] != told.get("error") or not told["message"].startswith(error["message"]):
+            error["message"] = None
+
+
 def usage_of(thread_id: UUID, run_id: UUID) -> Json:
     """What all of a run's attempts have used, in all and by model."""
     sums = {f"total_{name}": Sum(name, default=0) for name in (*TOKENS, "cost_usd")}
@@ -74,7 +82,7 @@ def _summed(models: list[Json]) -> Json:
 
 
 def _cut_short(thread_id: UUID, run_id: UUID) -> int:
-    """Count the calls that were stopped before their provider said what they had used."""
+    """Count the calls that ended midway, before their provider said what they had used."""
     same = {"attempt": OuterRef("attempt"), "number": OuterRef("number")}
     counted = Exists(_calls(thread_id, run_id).filter(**same))
     models = Step.objects.filter(~counted, run=run_id, kind=StepKind.MODEL)
@@ -82,4 +90,5 @@ def _cut_short(thread_id: UUID, run_id: UUID) -> int:
         Run.objects.filter(pk=run_id, status=RunStatus.RUNNING, attempt=OuterRef("attempt"))
     )
     lost = models.filter(~is_live, status=StepStatus.RUNNING)
-    return (lost | models.filter(status=StepStatus.INTERRUPTED)).count()
+    broke_off = models.filter(status=StepStatus.ERROR, first_token_at__isnull=False)
+    return (lost | broke_off | models.filter(status=StepStatus.INTERRUPTED)).count()

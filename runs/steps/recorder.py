@@ -8,6 +8,7 @@ tool that ran nor an answer that was paid for.
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -65,6 +66,7 @@ class Recorder:
         self._calls: list[Json] = []
         self._errors: deque[tuple[BaseException, str]] = deque(maxlen=_ERRORS_REMEMBERED)
         self._cut: list[LiveStep] | None = None
+        self._late_tools: list[LiveStep] = []
         self._is_closed = False
 
     # For whatever runs the graph.
@@ -86,6 +88,8 @@ class Recorder:
                 parent.children.add(step)
             if self._cut is not None:
                 self._cut.append(step)
+                if self._is_closed and kind == StepKind.TOOL:  # Synchronous code goes on.
+                    self._late_tools.append(step)
             spans.start(self.run, step)
             self._changed.add(step)
         writer.soon(self)
@@ -147,21 +151,13 @@ class Recorder:
     def in_flight(self) -> Json:
         """The steps that a stop cut short, as `InFlight.steps` holds them."""
         with self._lock:
-            return {
-                str(step.number): {
-                    "kind": step.kind,
-                    "name": step.name,
-                    "parent": step.parent and step.parent.number,
-                    "started_at": step.started_at,
-                    **{name: step.details.get(name) for name in writer.PLACE_OF_A_CALL},
-                }
-                for step in self._cut or ()
-            }
+            return _as_in_flight(self._cut or ())
 
     def hand_over(self) -> Batch | None:
-        """Take the unstored steps from the writer, unless it has usage or a write to finish."""
+        """Take the unstored steps from the writer, unless it has more than steps to write."""
         with self._lock:
-            return self.take() if not self._calls and writer.withdraw(self) else None
+            has_more = self._calls or self._late_tools
+            return self.take() if not has_more and writer.withdraw(self) else None
 
     # For the writer.
 
@@ -170,7 +166,8 @@ class Recorder:
         with self._lock:
             changed, self._changed = self._changed, set()
             calls, self._calls = self._calls, []
-            return Batch([self._row(step) for step in changed], calls)
+            late, self._late_tools = self._late_tools, []
+            return Batch([self._row(step) for step in changed], calls, _as_in_flight(late))
 
     def _row(self, step: LiveStep) -> Json:
         return {
@@ -213,3 +210,16 @@ def _same(one: BaseException, other: BaseException) -> bool:
     """An error from another process is built anew each time that it is reported."""
     stack = getattr(one, "stack", None)
     return one is other or (isinstance(stack, str) and stack == getattr(other, "stack", None))
+
+
+def _as_in_flight(steps: Iterable[LiveStep]) -> Json:
+    return {
+        str(step.number): {
+            "kind": step.kind,
+            "name": step.name,
+            "parent": step.parent and step.parent.number,
+            "started_at": step.started_at,
+            **{name: step.details.get(name) for name in writer.PLACE_OF_A_CALL},
+        }
+        for step in steps
+    }

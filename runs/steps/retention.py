@@ -6,10 +6,12 @@ from typing import Any
 from uuid import UUID
 
 from django.conf import settings
+from django.db.models import Exists, OuterRef
 from django.db.models.functions import Now
 
 from agentserver.background import periodic
 from runs.steps.models import Failure, InFlight, ModelCall, Step
+from threads.models import Thread
 
 _RUNS_AT_ONCE = 500
 # Their rows only keep a repeated write from counting twice.
@@ -27,7 +29,9 @@ def sweep() -> None:
         periodic.delete_in_batches(InFlight.objects.filter(at__lt=oldest))
         # Other failures go with their run.
         periodic.delete_in_batches(Failure.objects.filter(kept_with=None, at__lt=oldest))
-    ModelCall.objects.filter(orphaned_at__lt=Now() - _ORPHANS_KEPT).delete()
+    orphans = ModelCall.objects.filter(orphaned_at__lt=Now() - _ORPHANS_KEPT)
+    # A run that was rolled back keeps its usage for as long as its thread.
+    orphans.filter(~Exists(Thread.with_discarded.filter(pk=OuterRef("thread_id")))).delete()
 
 
 def delete_with_threads(thread_ids: Sequence[UUID], **_: Any) -> None:

@@ -17,7 +17,9 @@ class StepListing(Paging):
 
 class StepError(serializers.Serializer):
     error = serializers.CharField(help_text="The exception's class.")
-    message = serializers.CharField()
+    message = serializers.CharField(
+        allow_null=True, help_text="Null for a user of the app, unless this error ended the run."
+    )
 
 
 class StepShape(serializers.Serializer):

@@ -20,6 +20,8 @@ class RunSteps(ApiView):
         """The run's nodes, model calls and tool calls, in order of start."""
         run = operations.readable(self.caller, thread_id, run_id, result=True)
         found = reading.steps_of(run, query["offset"], query["limit"] + 1)
+        if self.caller.user:
+            reading.hide_handled_errors(run, found)
         return page_of_found(found, query, serializers.shown)
 
 

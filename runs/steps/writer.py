@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
+from uuid import UUID
 
 from django.db import connection, transaction
 
@@ -104,6 +105,13 @@ _STEPS_AND_CALLS = f"""
         cost_usd = total.cost_usd + excluded.cost_usd
 """
 
+# A worker that has lost its run may know of more than whoever took the run from it.
+_NOTE_IN_FLIGHT = """
+    INSERT INTO steps_inflight AS noted (run_id, attempt, at, steps)
+    VALUES (%(run)s, %(attempt)s, now(), %(steps)s::jsonb)
+    ON CONFLICT (run_id, attempt) DO UPDATE SET steps = noted.steps || excluded.steps
+"""
+
 
 @dataclass(eq=False)
 class Batch:
@@ -111,6 +119,8 @@ class Batch:
 
     steps: list[Json]
     calls: list[Json]
+    late_tools: Json | None = None
+    """Those that began after a stop had ended the attempt, as `InFlight.steps` holds them."""
     is_stored: bool = False
 
     def take(self) -> "Batch":
@@ -134,6 +144,10 @@ def call_row(run: Run, number: int, usage: Usage) -> Json:
         "assistant_id": run.assistant_id,
         "graph_id": run.graph_id,
     }
+
+
+def note_in_flight(run_id: UUID, attempt: int, steps: Json) -> None:
+    db.execute(_NOTE_IN_FLIGHT, {"run": run_id, "attempt": attempt, "steps": dumps(steps).decode()})
 
 
 def write_with_finish(batch: Batch) -> None:
@@ -237,7 +251,9 @@ class _Writer:
             _store_when_possible(batches)
         except Exception:
             parts = [Batch([], each.calls) for each in batches if each.calls]
-            for part in parts + [Batch(each.steps, []) for each in batches if each.steps]:
+            for part in parts + [
+                Batch(each.steps, [], each.late_tools) for each in batches if each.steps
+            ]:
                 try:
                     _store_when_possible([part])
                 except Exception as error:
@@ -259,6 +275,10 @@ def _store_when_possible(batches: list[Batch]) -> None:
     while steps or calls:
         try:
             db.execute(_STEPS_AND_CALLS if calls else _STEPS_ALONE, given)
+            for each in batches:
+                if each.late_tools:
+                    row = each.steps[0]
+                    note_in_flight(row["run_id"], row["attempt"], each.late_tools)
             return
         except DATABASE_FAULTS as error:
             logger.debug("Steps wait for the database: %s", error)

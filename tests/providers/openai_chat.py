@@ -88,4 +88,6 @@ def events(reply):
         for piece in pieces(arguments):
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
     yield chunk(_finish_reason(reply))
+    if "gateway" in reply.text:  # Some send the finish a second time.
+        yield chunk(_finish_reason(reply))
     yield {**envelope, "choices": [], "usage": _usage(reply)}

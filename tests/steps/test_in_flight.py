@@ -74,3 +74,33 @@ def test_a_stop_between_tools_says_what_else_it_cut_off(start, unanswered, provi
     wanted = "None. Also cut short A call of the model gpt-5 in node research/model since"
     assert unanswered(turn).startswith(wanted)
     assert (turn.usage()["calls"], turn.usage()["interrupted_calls"]) == (0, 1)
+
+
+@pytest.mark.parametrize("action", ["interrupt", "rollback"])
+def test_a_tool_that_a_synchronous_node_begins_after_the_stop_is_listed(
+    start, unanswered, provider, slow, until_asked, action
+):
+    turn = start("by_itself", slow)
+    until_asked()
+    turn.cancel(action)
+    provider.released[slow].set()
+    eventually(lambda: f"{slow}2" in provider.released)
+    provider.released[f"{slow}2"].set()
+    listed = unanswered(turn)
+    assert listed.startswith("Tool call forecast") and "It began after the stop, at" in listed
+
+
+def test_a_slow_factory_for_a_stopped_answer_disturbs_no_other_run(
+    start, deployment, provider, slow, until_asked
+):
+    other = start("agent", f"weather {slow}")
+    until_asked()
+    config = {"configurable": {"keep_stopped_answer": True}}
+    keep = {"stream_mode": "messages-tuple", "config": config}
+    turn = start("slow_to_rebuild", "well ~ then", "openai_chat", **keep)
+    eventually(lambda: any(step["time_to_first_token_ms"] for step in turn.steps("model")))
+    turn.cancel()  # It ends when its lease does.
+    provider.released[f"Slow{turn.run_id}"].set()
+    provider.released[slow].set()
+    assert {step["attempt"] for step in other.join().steps()} == {1}
+    assert "did not stop" not in deployment.worker.log

@@ -18,6 +18,7 @@ from runs.queue import limits
 from runs.steps import budgets
 from runs.steps.models import UsageTotal
 from tests.console.support import Staff, add_staff, say, words
+from tests.console.test_inbox import answer
 from tests.harness import Deployment, eventually
 
 
@@ -113,6 +114,23 @@ def test_a_group_over_its_budget_is_refused_on_every_way_in(server):
     server.sql("UPDATE crons_cron SET next_run_date = now()")
     failed = eventually(lambda: ann.http.post("/runs/crons/search").json()[0]["last_error"])
     assert "has used up its budget" in failed
+
+
+def test_staff_start_no_run_for_a_group_over_its_budget(server, staff):
+    ann = User(server, "ann@broke")
+    failed, asking = (ann.run("home-made", f"weather {city}") for city in ("Nowhere", "Private"))
+    cron = ann.client.crons.create("agent", schedule="0 0 1 1 *", input=say("hi"))
+    for user in (ann.name, "@default"):
+        spend(server, user, today(), 1)
+    ((before,),) = server.sql("SELECT count(*) FROM runs_run")
+
+    for path in (f"runs/{failed['run_id']}/retry/", f"crons/{cron['cron_id']}/fire/"):
+        assert "The group 'broke' has used up its budget" in words(staff.post(path))
+    assert "has used up its budget" in answer(staff, asking["thread_id"], text='"yes"')
+    sent = staff.post("playground/send/", 429, assistant="agent", message="hi", config="{}")
+    assert "The group 'default' has used up its budget" in sent.text
+    assert server.sql("SELECT count(*) FROM runs_run") == [(before,)]
+    server.sql("DELETE FROM steps_usagetotal WHERE user_id = '@default'")
 
 
 def test_an_accepted_run_goes_on_but_can_start_no_child(server, staff):
@@ -222,6 +240,27 @@ def test_a_user_sees_only_their_own_usage_unless_permitted(server, acme):
     assert manager.usage(user_id="zed@zenith")["total"]["calls"] == 0
     assert everything.sees() >= {ann.name, bob.name, "zed@zenith"}
     assert User(server, ann.name, may="nothing").http.get("/runs/usage").status_code == 403
+
+
+def test_a_childs_calls_belong_to_its_parents_user_and_group(server):
+    ann = User(server, "ann@family")
+    ann.run("home-made", "weather Oslo", "parent")
+    rows = ann.usage(by="fairness_group,graph_id")["rows"]
+    found = {(row["fairness_group"], row["graph_id"], row["calls"]) for row in rows}
+    assert found == {("family", "parent", 2), ("family", "agent", 2)}
+
+
+def test_a_user_cannot_read_an_error_that_the_graph_handled(server, staff):
+    def errors(user, run):
+        steps = user.http.get(f"/threads/{run['thread_id']}/runs/{run['run_id']}/steps")
+        return [step["error"] for step in steps.raise_for_status().json() if step["error"]]
+
+    ann = User(server, "ann@pages")
+    handled = ann.run("openai_chat", graph="structured")
+    assert errors(ann, handled) == [{"error": "ValidationError", "message": None}]
+    assert "ValidationError: 1 validation error for Verdict" in words(run_page(staff, handled))
+    fatal = {"error": "LookupError", "message": "<b>Nowhere</b> is on no map"}
+    assert errors(ann, ann.run("home-made", "weather Nowhere")) == [fatal, fatal]
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,27 @@ def test_calls_count_once_under_the_event_protocol(start, served, model):
     assert all(step["time_to_first_token_ms"] for step in turn.steps("model"))
 
 
+@pytest.mark.parametrize("model", ["openai_chat", "openai_responses"])
+def test_a_reply_that_the_client_cannot_parse_counts(start, served, model):
+    turn = start("structured", "hi", model).join()
+    assert [step["status"] for step in turn.steps("model")] == ["error"]
+    usage = turn.usage()
+    assert counted(usage) == turn.totals() == served() == (1, 11, 7)
+    assert usage["cost_usd"] == pytest.approx((11 * 1.25 + 7 * 10) / 1e6)
+    assert usage["reasoning_tokens"] == (3 if model == "openai_responses" else 0)
+
+    # In a stream of Chat Completions, the client raises before the usage has come.
+    streamed = start("structured", "hi", model, stream_mode="messages-tuple").join().usage()
+    wanted = (0, 1) if model == "openai_chat" else (11, 0)
+    assert (streamed["input_tokens"], streamed["interrupted_calls"]) == wanted
+
+
+def test_a_model_keeps_its_name_if_a_stream_gives_it_twice(start):
+    turn = start("agent", "through a gateway", "openai_chat", stream_mode="messages-tuple")
+    usage = turn.join().usage()
+    assert (usage["by_model"].keys(), usage["unpriced_calls"]) == ({"gpt-5"}, 0)
+
+
 def test_totals_are_exact_across_a_killed_worker(start, deployment, provider, served, slow):
     # With no checkpoint before the end, the second attempt pays for everything again.
     turns = [start("nested", f"weather {slow}{m}", m, durability="exit") for m in MODELS]
@@ -77,6 +98,22 @@ def test_a_call_counts_after_its_thread_is_gone(start, client, provider, slow, u
     client.threads.delete(turn.thread_id)
     provider.released[slow].set()
     eventually(lambda: turn.totals() == (1, 11, 7))
+
+
+def test_a_call_that_ends_after_a_rollback_stays_with_its_thread(
+    start, deployment, client, provider, slow
+):
+    kept, gone = turns = [start("late", city) for city in (slow, f"{slow}2")]
+    eventually(lambda: {slow, f"{slow}2"} <= provider.released.keys())
+    kept.cancel("rollback")
+    client.threads.delete(gone.thread_id)
+    for turn, city in zip(turns, (slow, f"{slow}2"), strict=True):
+        provider.released[city].set()
+        eventually(lambda turn=turn: turn.totals() == (1, 11, 7))
+    deployment.sql("UPDATE steps_modelcall SET orphaned_at = orphaned_at - interval '2 days'")
+    deployment.manage("shell", "-c", "from runs.steps import tasks; tasks.forget_old_steps()")
+    assert counted(kept.usage()) == (1, 11, 7)
+    assert not deployment.sql("SELECT FROM steps_modelcall WHERE run_id = %s", [gone.run_id])
 
 
 def test_what_has_no_price_is_never_free(start):

@@ -16,6 +16,7 @@ from langchain_core.tools import StructuredTool, tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import RetryPolicy, interrupt
+from pydantic import BaseModel
 
 URL = os.environ["MOCK_PROVIDER_URL"]
 
@@ -164,6 +165,44 @@ def direct(config):
         return {"messages": [await model_of(config).ainvoke("hello", {"callbacks": []})]}
 
     return chain(reply=reply)
+
+
+class Verdict(BaseModel):
+    guilty: bool
+
+
+def structured(config):
+    """Asks for JSON, which the mock never gives, and keeps the error from its client."""
+
+    async def judge(state):
+        try:
+            await model_of(config).with_structured_output(Verdict).ainvoke("hello")
+        except ValueError:
+            return {"messages": [AIMessage("Try again later")]}
+
+    return chain(judge=judge)
+
+
+def by_itself(config):
+    """A synchronous node that waits for one forecast, and then calls a tool for another."""
+
+    def work(state):
+        city = state["messages"][-1].content
+        blocking_forecast(city)
+        StructuredTool.from_function(blocking_forecast, name="forecast").invoke(f"{city}2")
+
+    return chain(work=work)
+
+
+built_for = []
+
+
+async def slow_to_rebuild(config):
+    """Its second build for a run, which is for the stopped answer, waits for the test."""
+    built_for.append(run_id := config["configurable"].get("run_id"))
+    if run_id and built_for.count(run_id) == 2:
+        await forecast(f"Slow{run_id}")
+    return agent(config)
 
 
 def chatty(config):
