@@ -93,7 +93,7 @@ class RunAdmin(TableAdmin):
     def missing(self, request: HttpRequest, pk: str) -> HttpResponse:
         """Show the failure or the audit trail of a run that is gone."""
         if failure := failure_of(request, pk):
-            return redirect(display.admin_url("steps_failure_change", failure.pk))
+            return redirect(display.admin_url("run_steps_failure_change", failure.pk))
         asked = RunFilters({"run_id": pk})
         if asked.narrow(Transition.objects.all()).exists():
             return redirect(display.admin_url("runs_transition_changelist", run_id=pk))

@@ -18,9 +18,9 @@ _SECTIONS = {
     "Activity": [
         ("Threads", "threads_thread_changelist", "threads.view_thread"),
         ("Runs", "runs_run_changelist", "runs.view_run"),
-        ("Failed runs", "steps_failure_changelist", "steps.view_failure"),
+        ("Failed runs", "run_steps_failure_changelist", "run_steps.view_failure"),
         ("Queue", "queue", "runs.view_run"),
-        ("Usage", "usage", "steps.view_usagetotal"),
+        ("Usage", "usage", "run_steps.view_usagetotal"),
         ("Crons", "crons_cron_changelist", "crons.view_cron"),
         ("Webhooks", "webhooks_delivery_changelist", "webhooks.view_delivery"),
         ("Feedback", "feedback_feedback_changelist", "feedback.view_feedback"),

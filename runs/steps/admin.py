@@ -14,7 +14,7 @@ from runs.steps.models import Failure
 
 def failure_of(request: HttpRequest, run_id: Any) -> Failure | None:
     """A run's failure for another page, if it has one that the user may see."""
-    if not request.user.has_perm("steps.view_failure"):
+    if not request.user.has_perm("run_steps.view_failure"):
         return None
     return reading.try_read(lambda: Failure.objects.filter(pk=run_id).first()).value
 

@@ -5,6 +5,7 @@ from django.apps import AppConfig
 
 class StepsConfig(AppConfig):
     name = "runs.steps"
+    label = "run_steps"  # It leaves `steps` free for a project's own app.
 
     def ready(self) -> None:
         from runs.steps import retention

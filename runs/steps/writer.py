@@ -32,8 +32,8 @@ _PAUSE_FOR_EACH_RUN = 0.002
 _LONGEST_PAUSE_SECONDS = 0.025
 
 _STEPS = """
-    INSERT INTO steps_step (run_id, attempt, number, parent, kind, name, status, error, started_at,
-        ended_at, first_token_at, tool_call_id, namespace, checkpoint_id, task_id)
+    INSERT INTO run_steps_step (run_id, attempt, number, parent, kind, name, status, error,
+        started_at, ended_at, first_token_at, tool_call_id, namespace, checkpoint_id, task_id)
     SELECT run_id, attempt, number, parent, kind, name, status, error, to_timestamp(started_at),
         to_timestamp(ended_at), to_timestamp(first_token_at), tool_call_id, namespace,
         checkpoint_id, task_id
@@ -46,7 +46,7 @@ _STEPS = """
     ON CONFLICT (run_id, attempt, number) DO UPDATE
     SET status = excluded.status, error = excluded.error, ended_at = excluded.ended_at,
         first_token_at = excluded.first_token_at, tool_call_id = excluded.tool_call_id
-    WHERE excluded.status <> 'running' OR steps_step.status = 'running'
+    WHERE excluded.status <> 'running' OR run_steps_step.status = 'running'
 """
 _STEPS_OF_A_LOCKED_RUN = _STEPS.format(wanted=db.UNCHANGED)
 
@@ -70,7 +70,7 @@ _STEPS_AND_CALLS = f"""
             cost_usd numeric(24, 12)
         )
     ), new AS (
-        INSERT INTO steps_modelcall (thread_id, run_id, attempt, number, model, provider,
+        INSERT INTO run_steps_modelcall (thread_id, run_id, attempt, number, model, provider,
             input_tokens, output_tokens, cached_tokens, reasoning_tokens, cost_usd, orphaned_at)
         SELECT thread_id, run_id, attempt, number, model, provider, input_tokens, output_tokens,
             cached_tokens, reasoning_tokens, cost_usd,
@@ -79,7 +79,7 @@ _STEPS_AND_CALLS = f"""
         ON CONFLICT DO NOTHING
         RETURNING run_id, attempt, number
     )
-    INSERT INTO steps_usagetotal AS total (day, key, user_id, fairness_group, assistant_id,
+    INSERT INTO run_steps_usagetotal AS total (day, key, user_id, fairness_group, assistant_id,
         graph_id, model, provider, calls, unpriced_calls, unmeasured_calls, input_tokens,
         output_tokens, cached_tokens, reasoning_tokens, cost_usd)
     SELECT (now() AT TIME ZONE 'UTC')::date,
@@ -107,7 +107,7 @@ _STEPS_AND_CALLS = f"""
 
 # A worker that has lost its run may know of more than whoever took the run from it.
 _NOTE_IN_FLIGHT = """
-    INSERT INTO steps_inflight AS noted (run_id, attempt, at, steps)
+    INSERT INTO run_steps_inflight AS noted (run_id, attempt, at, steps)
     VALUES (%(run)s, %(attempt)s, now(), %(steps)s::jsonb)
     ON CONFLICT (run_id, attempt) DO UPDATE SET steps = noted.steps || excluded.steps
 """
@@ -152,7 +152,7 @@ def note_in_flight(run_id: UUID, attempt: int, steps: Json) -> None:
 
 def write_with_finish(batch: Batch) -> None:
     """Add a run's last steps to the statement with which its transaction ends it."""
-    db.write("steps_step", _STEPS_OF_A_LOCKED_RUN, {"steps": dumps(batch.steps).decode()})
+    db.write("run_steps_step", _STEPS_OF_A_LOCKED_RUN, {"steps": dumps(batch.steps).decode()})
     transaction.on_commit(lambda: setattr(batch, "is_stored", True))
 
 

@@ -12,8 +12,8 @@ def test_staff_follow_a_run_to_its_tool_and_a_cost_to_its_day(sign_in, client, d
     run = client.runs.create(thread_id, "support", input=say("Where is order 7?"))
     client.runs.join(thread_id, run["run_id"])
     deployment.sql(
-        """INSERT INTO steps_usagetotal (day, key, user_id, fairness_group, assistant_id, graph_id,
-               model, provider, calls, unpriced_calls, unmeasured_calls, input_tokens,
+        """INSERT INTO run_steps_usagetotal (day, key, user_id, fairness_group, assistant_id,
+               graph_id, model, provider, calls, unpriced_calls, unmeasured_calls, input_tokens,
                output_tokens, cached_tokens, reasoning_tokens, cost_usd)
            SELECT (now() AT TIME ZONE 'UTC')::date - n, gen_random_uuid(), 'una', 'una', %s,
                   'support', 'gpt-5', 'openai', 1, 0, 0, 100, 10, 0, 0, 2 * n

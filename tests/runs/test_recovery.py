@@ -139,7 +139,7 @@ def test_a_run_past_its_time_ends_as_timeout_and_frees_its_thread(bare):
     for run in runs:
         assert bare.join(run)["__error__"]["error"] == "TimeoutError"
         assert bare.trail(run)[-1] == ("timeout", "timeout")
-        failure = "SELECT kind, node FROM steps_failure WHERE run_id = %s"
+        failure = "SELECT kind, node FROM run_steps_failure WHERE run_id = %s"
         assert bare.deployment.sql(failure, [run["run_id"]]) == [("TimeoutError", "b")]
         assert bare.thread_of(run)["status"] == "error"
         bare.start(thread_id=run["thread_id"], multitask_strategy="reject")

@@ -74,8 +74,8 @@ class Turn:
         return self.http.get(f"{self.path}/usage").raise_for_status().json()
 
     def totals(self):
-        query = """SELECT sum(calls), sum(input_tokens), sum(output_tokens) FROM steps_usagetotal
-                   WHERE assistant_id = %s"""
+        query = """SELECT sum(calls), sum(input_tokens), sum(output_tokens)
+                   FROM run_steps_usagetotal WHERE assistant_id = %s"""
         return self.deployment.sql(query, [self.assistant_id])[0]
 
 

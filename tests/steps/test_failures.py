@@ -11,7 +11,7 @@ def test_staff_see_the_node_and_their_own_frames_first(start, auditor, http):
     assert [(step["name"], step["error"]) for step in failed] == [
         (name, error) for name in ("research", "tools", "forecast")
     ]
-    response = auditor.get(f"steps/failure/{turn.run_id}/")
+    response = auditor.get(f"run_steps/failure/{turn.run_id}/")
     page = words(response)
     assert "<b>Nowhere" not in response.text
     assert f"LookupError in node research/tools {error['message']} look_up " in page
@@ -21,8 +21,8 @@ def test_staff_see_the_node_and_their_own_frames_first(start, auditor, http):
         ("forecast", "shapes.py"),
     ]
     assert "langgraph" in page and "Caused by JSONDecodeError" in page
-    assert turn.run_id[-8:] in auditor.read("steps/failure/", node="research/tools")
-    assert turn.run_id[-8:] not in auditor.read("steps/failure/", kind="KeyError")
+    assert turn.run_id[-8:] in auditor.read("run_steps/failure/", node="research/tools")
+    assert turn.run_id[-8:] not in auditor.read("run_steps/failure/", kind="KeyError")
 
     thread = f"/threads/{turn.thread_id}"
     of_run = (f"{turn.path}{way}" for way in ("", "/steps", "/usage", "/join", "/stream"))
@@ -32,7 +32,7 @@ def test_staff_see_the_node_and_their_own_frames_first(start, auditor, http):
 
 def test_a_crons_error_outlives_its_thread(deployment, client, auditor):
     cron = client.crons.create("agent", schedule="* * * * * *", input=say("weather Nowhere"))
-    failures = "SELECT run_id FROM steps_failure WHERE cron_id = %s"
+    failures = "SELECT run_id FROM run_steps_failure WHERE cron_id = %s"
     eventually(lambda: deployment.sql(failures, [cron["cron_id"]]))
     client.crons.update(cron["cron_id"], enabled=False)
     last = "SELECT last_run_id FROM crons_cron WHERE cron_id = %s"
@@ -49,4 +49,4 @@ def test_a_crons_error_outlives_its_thread(deployment, client, auditor):
 
 def test_failures_need_their_own_permission(deployment):
     add_staff(deployment, "nina", "No such group")
-    Staff(deployment, "nina").get("steps/failure/", expect=403)
+    Staff(deployment, "nina").get("run_steps/failure/", expect=403)

@@ -55,7 +55,7 @@ def test_steps_show_while_they_run_and_a_question_interrupts_them(start, slow, u
 def test_ten_thousand_steps_are_paged(start, deployment, http):
     turn = start("direct", "hi").join()
     deployment.sql(
-        """INSERT INTO steps_step (run_id, attempt, number, kind, name, status, started_at)
+        """INSERT INTO run_steps_step (run_id, attempt, number, kind, name, status, started_at)
            SELECT %s, 1, n, 'node', n, 'success', now() FROM generate_series(4, 10000) n""",
         [turn.run_id],
     )
@@ -69,7 +69,9 @@ def test_ten_thousand_steps_are_paged(start, deployment, http):
 
 def rows(deployment, run_id):
     tables = ("step", "modelcall", "failure")
-    counts = ", ".join(f"(SELECT count(*) FROM steps_{t} WHERE run_id = %(run)s)" for t in tables)
+    counts = ", ".join(
+        f"(SELECT count(*) FROM run_steps_{t} WHERE run_id = %(run)s)" for t in tables
+    )
     return deployment.sql(f"SELECT {counts}", {"run": run_id})[0]
 
 
@@ -85,15 +87,17 @@ def test_all_but_the_totals_goes_with_the_thread(start, deployment, client, http
 def test_steps_are_kept_for_thirty_days_and_other_records_for_longer(start, deployment):
     old, recent = turns = [start("direct", "hi").join() for _ in range(2)]
     for turn, days in zip(turns, (31, 29), strict=True):
-        aged = "UPDATE steps_step SET started_at = now() - %s * interval '1 day' WHERE run_id = %s"
+        aged = (
+            "UPDATE run_steps_step SET started_at = now() - %s * interval '1 day' WHERE run_id = %s"
+        )
         deployment.sql(aged, [days, turn.run_id])
     for age in ("364 days", "366 days"):
         deployment.sql(
             """WITH stopped AS (
-                   INSERT INTO steps_inflight (run_id, attempt, at, steps)
+                   INSERT INTO run_steps_inflight (run_id, attempt, at, steps)
                    VALUES (gen_random_uuid(), 1, now() - %(age)s::interval, '{}')
                )
-               INSERT INTO steps_failure (run_id, at, thread_id, assistant_id, graph_id, kind,
+               INSERT INTO run_steps_failure (run_id, at, thread_id, assistant_id, graph_id, kind,
                    node, message)
                VALUES (gen_random_uuid(), now() - %(age)s::interval, gen_random_uuid(),
                    gen_random_uuid(), 'agent', 'Old', '', '""')""",
@@ -102,27 +106,27 @@ def test_steps_are_kept_for_thirty_days_and_other_records_for_longer(start, depl
     deployment.manage("shell", "-c", "from runs.steps import tasks; tasks.forget_old_steps()")
     assert (len(old.steps()), len(recent.steps())) == (0, 3)
     assert old.usage()["input_tokens"] == 22
-    for table in ("steps_inflight", "steps_failure"):
+    for table in ("run_steps_inflight", "run_steps_failure"):
         ages = f"SELECT extract(day FROM now() - at) FROM {table} WHERE at < now() - interval '1 d'"
         assert deployment.sql(ages) == [(364,)]
 
 
 def test_errors_are_encrypted_and_can_be_reencrypted(start, deployment):
     turn = start("agent", "weather Nowhere").join()
-    query = """SELECT s::text FROM steps_step s WHERE run_id = %(run)s AND error IS NOT NULL
-               UNION ALL SELECT f::text FROM steps_failure f WHERE run_id = %(run)s"""
+    query = """SELECT s::text FROM run_steps_step s WHERE run_id = %(run)s AND error IS NOT NULL
+               UNION ALL SELECT f::text FROM run_steps_failure f WHERE run_id = %(run)s"""
     stored = [row for (row,) in deployment.sql(query, {"run": turn.run_id})]
     assert len(stored) == 3 and not any("no map" in row or "shapes.py" in row for row in stored)
     clear = '{"error": "Old", "message": "written before there was a key"}'
-    deployment.sql("UPDATE steps_step SET error = %s WHERE run_id = %s", [clear, turn.run_id])
-    assert "steps_step.error: 4 rewritten" in deployment.manage("reencrypt").stdout
+    deployment.sql("UPDATE run_steps_step SET error = %s WHERE run_id = %s", [clear, turn.run_id])
+    assert "run_steps_step.error: 4 rewritten" in deployment.manage("reencrypt").stdout
     assert turn.steps()[0]["error"]["error"] == "Old"
 
 
 def test_a_run_ends_as_it_should_when_its_records_are_refused(start, deployment, slow, until_asked):
     def alter(change):
         for table in ("step", "failure", "inflight"):
-            deployment.sql(f"ALTER TABLE steps_{table} {change}")
+            deployment.sql(f"ALTER TABLE run_steps_{table} {change}")
 
     alter("ADD CONSTRAINT broken CHECK (false) NOT VALID")
     try:
@@ -140,7 +144,7 @@ def test_a_run_ends_as_it_should_when_its_records_are_refused(start, deployment,
 
 def test_a_run_does_not_wait_for_totals_that_are_locked(start, deployment):
     with psycopg.connect(deployment.database_uri) as holder:
-        holder.execute("LOCK steps_usagetotal")
+        holder.execute("LOCK run_steps_usagetotal")
         assert (turn := start("agent", "weather Oslo").join()).status() == "success"
     eventually(lambda: turn.outline() == [(path, "success") for path in TURN])
     assert turn.totals() == (2, 22, 14)

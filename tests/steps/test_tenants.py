@@ -61,8 +61,8 @@ class User:
 
 def spend(server, user, day, dollars, model="dear"):
     server.sql(
-        """INSERT INTO steps_usagetotal (day, key, user_id, fairness_group, assistant_id, graph_id,
-               model, provider, calls, unpriced_calls, unmeasured_calls, input_tokens,
+        """INSERT INTO run_steps_usagetotal (day, key, user_id, fairness_group, assistant_id,
+               graph_id, model, provider, calls, unpriced_calls, unmeasured_calls, input_tokens,
                output_tokens, cached_tokens, reasoning_tokens, cost_usd)
            VALUES (%s, %s, %s, %s, %s, 'agent', %s, '', 1, 0, 0, 10, 5, 0, 0, %s)""",
         [day, uuid4(), user, user.partition("@")[2], uuid4(), model, dollars],
@@ -130,7 +130,7 @@ def test_staff_start_no_run_for_a_group_over_its_budget(server, staff):
     sent = staff.post("playground/send/", 429, assistant="agent", message="hi", config="{}")
     assert "The group 'default' has used up its budget" in sent.text
     assert server.sql("SELECT count(*) FROM runs_run") == [(before,)]
-    server.sql("DELETE FROM steps_usagetotal WHERE user_id = '@default'")
+    server.sql("DELETE FROM run_steps_usagetotal WHERE user_id = '@default'")
 
 
 def test_an_accepted_run_goes_on_but_can_start_no_child(server, staff):
@@ -385,7 +385,8 @@ def test_a_failure_is_on_its_runs_page_and_ranked_on_the_dashboard(server, staff
     ann = User(server, "ann@pages")
     *_, run = [ann.run("home-made", "weather Nowhere", "nested") for _ in range(3)]
     server.sql(
-        "UPDATE steps_failure SET at = at - interval '25 hours' WHERE run_id = %s", [run["run_id"]]
+        "UPDATE run_steps_failure SET at = at - interval '25 hours' WHERE run_id = %s",
+        [run["run_id"]],
     )
 
     page = run_page(staff, run)
@@ -429,7 +430,8 @@ def test_each_part_needs_its_own_permission(server):
 def test_a_long_run_is_paged_and_keeps_its_tree(server, staff):
     run = User(server, "ann@pages").run("home-made")
     server.sql(
-        """INSERT INTO steps_step (run_id, attempt, number, parent, kind, name, status, started_at)
+        """INSERT INTO run_steps_step (run_id, attempt, number, parent, kind, name, status,
+               started_at)
            SELECT %s, 1, n, 1, 'node', 'n' || n, CASE n WHEN 7000 THEN 'error' ELSE 'running' END,
                   now() + n * interval '1 ms'
            FROM generate_series(3, 10000) n""",

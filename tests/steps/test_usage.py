@@ -110,10 +110,10 @@ def test_a_call_that_ends_after_a_rollback_stays_with_its_thread(
     for turn, city in zip(turns, (slow, f"{slow}2"), strict=True):
         provider.released[city].set()
         eventually(lambda turn=turn: turn.totals() == (1, 11, 7))
-    deployment.sql("UPDATE steps_modelcall SET orphaned_at = orphaned_at - interval '2 days'")
+    deployment.sql("UPDATE run_steps_modelcall SET orphaned_at = orphaned_at - interval '2 days'")
     deployment.manage("shell", "-c", "from runs.steps import tasks; tasks.forget_old_steps()")
     assert counted(kept.usage()) == (1, 11, 7)
-    assert not deployment.sql("SELECT FROM steps_modelcall WHERE run_id = %s", [gone.run_id])
+    assert not deployment.sql("SELECT FROM run_steps_modelcall WHERE run_id = %s", [gone.run_id])
 
 
 def test_what_has_no_price_is_never_free(start):

@@ -52,7 +52,7 @@ def test_an_error_and_the_output_name_their_source_and_their_run(troubled, deplo
     assert f"src/trouble.ts:{line}:" in deployment.worker.log
     (printed,) = [each for each in deployment.worker.log.splitlines() if "acting: throw" in each]
     assert f'run_id="{run.run_id}"' in printed
-    query = "SELECT kind, node FROM steps_failure WHERE run_id = %s"
+    query = "SELECT kind, node FROM run_steps_failure WHERE run_id = %s"
     assert deployment.sql(query, [run.run_id]) == [("TypeError", "act")]
 
 

@@ -15,7 +15,7 @@ _MOST_SHOWN = 8
 
 def ranking(request: HttpRequest, now: datetime) -> Json | None:
     """The commonest errors by kind and node, or None if the user may not see failures."""
-    if not request.user.has_perm("steps.view_failure"):
+    if not request.user.has_perm("run_steps.view_failure"):
         return None
     since = now - timedelta(days=1)
     recent = Failure.objects.filter(at__gte=since).order_by("-at")
@@ -29,7 +29,10 @@ def ranking(request: HttpRequest, now: datetime) -> Json | None:
             "runs": runs,
             "latest": latest[kind, node],
             "url": display.admin_url(
-                "steps_failure_changelist", kind=kind, node=node, since=f"{since:%Y-%m-%dT%H:%M}"
+                "run_steps_failure_changelist",
+                kind=kind,
+                node=node,
+                since=f"{since:%Y-%m-%dT%H:%M}",
             ),
         }
         for (kind, node), runs in counts.most_common(_MOST_SHOWN)

@@ -32,7 +32,7 @@ def of_run(request: HttpRequest, run: Run) -> Json:
     used = reading.usage_of(run.thread_id, run.pk) if may(usage.VIEW) else None
     return {
         "waterfall": try_read(steps),
-        "failure": try_read(failures.first).value if may("steps.view_failure") else None,
+        "failure": try_read(failures.first).value if may("run_steps.view_failure") else None,
         "usage": used,
         # A template would take a model that is named "items" for the method.
         "usage_by_model": list(used["by_model"].items()) if used else [],

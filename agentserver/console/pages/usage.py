@@ -20,7 +20,7 @@ from runs.queue import limits
 from runs.steps import budgets, totals
 from runs.steps.models import UsageTotal
 
-VIEW = "steps.view_usagetotal"
+VIEW = "run_steps.view_usagetotal"
 
 _TABS = {
     "model": "Model",

@@ -249,6 +249,6 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
-        cascade("steps_step", "run_id"),
-        cascade("steps_failure", "kept_with_id"),
+        cascade("run_steps_step", "run_id"),
+        cascade("run_steps_failure", "kept_with_id"),
     ]

@@ -6,7 +6,7 @@ from django.db import migrations
 class Migration(migrations.Migration):
     atomic = False
 
-    dependencies = [("steps", "0001_initial")]
+    dependencies = [("run_steps", "0001_initial")]
 
     operations = [
         AddIndexConcurrently("usagetotal", HashIndex(fields=["user_id"], name="total_of_user"))
