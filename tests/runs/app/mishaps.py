@@ -19,7 +19,7 @@ from threads.checkpoints.run_saver import RunSaver
 NOTES = Path(os.environ["TEST_NOTES"])
 
 _first_attempts, _hoarded = {}, []
-_outcome, _store, _claim = executor._run_until_stopped, RunSaver._astore, claiming._start
+_outcome, _store, _claim = executor._run_until_stopped, RunSaver._astore, claiming._execute
 _note, _end = resumption._note, lifecycle._end
 
 
@@ -93,11 +93,11 @@ async def _note_with_mishap(run, before):
 
 
 def _claim_with_mishap(*arguments):
-    claims = _claim(*arguments)
-    for claim in claims or ():
+    made = _claim(*arguments)
+    for claim in made[0] if made else ():
         if claim.run.metadata.get("blocks_the_loop_at_its_claim"):
             eventloop.get().call_soon_threadsafe(block, claim.run.thread_id)
-    return claims
+    return made
 
 
 def _end_with_mishap(thread, run, outcome):
@@ -127,6 +127,6 @@ if os.environ.get("TEST_NEVER_LOOKS"):
     workers._LOOK_SECONDS = 3600
 signals.ended.connect(_stall_once)
 executor._run_until_stopped, RunSaver._astore = _outcome_with_mishap, _store_with_mishap
-claiming._start, resumption._note = _claim_with_mishap, _note_with_mishap
+claiming._execute, resumption._note = _claim_with_mishap, _note_with_mishap
 lifecycle._end = _end_with_mishap
 signals.ended.connect(_refuse_to_end)
