@@ -33,7 +33,7 @@ print(statistics.median(samples) * 1000)
 
 _PAGES = """
     SELECT sum(shared_blks_hit + shared_blks_read) / 80 FROM pg_stat_statements
-    WHERE query LIKE '%runs_claimcounter%' OR query LIKE '%claim_number)%'
+    WHERE query LIKE '%runs_claimcounter%' OR query LIKE '%WITH claim (%'
 """
 
 
