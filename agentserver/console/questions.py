@@ -6,7 +6,8 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
 from rest_framework.exceptions import APIException
 
 from agentserver.api import parsers
@@ -23,13 +24,19 @@ class ToolCall(BaseModel):
     args_schema: Json | None = None
 
 
-class _Review(BaseModel):
+class _EitherCase(BaseModel):
+    """LangChain.js writes the same keys in camel case."""
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+class _Review(_EitherCase):
     action_name: str
     allowed_decisions: list[str]
     args_schema: Json | None = None
 
 
-class _Batch(BaseModel):
+class _Batch(_EitherCase):
     """The interrupt value that `HumanInTheLoopMiddleware` sends by default."""
 
     action_requests: list[ToolCall] = Field(min_length=1)
@@ -114,6 +121,8 @@ class Question:
     @property
     def answer(self) -> Any:
         answers = [form.answer for form in self.forms]
+        if self.batched and "actionRequests" in self.value:
+            answers = [{to_camel(key): value for key, value in each.items()} for each in answers]
         return {"decisions": answers} if self.batched else answers[0]
 
     @property
@@ -164,5 +173,7 @@ def _allowed_decisions(schema: Any) -> Iterator[str]:
     match schema:
         case {"discriminator": {"mapping": dict(kinds)}}:
             yield from kinds
+        case {"oneOf": list(choices)} | {"anyOf": list(choices)}:
+            yield from (kind for choice in choices for kind in _allowed_decisions(choice))
         case {"properties": {"type": {"const": str(kind)}}}:
             yield kind

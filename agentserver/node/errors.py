@@ -6,6 +6,8 @@ from traceback import FrameSummary
 from typing import Literal
 from urllib.parse import unquote
 
+from rest_framework.exceptions import APIException
+
 from agentserver.encoding import Json
 
 _FRAME = re.compile(r"^ +at (?:async )?(?:(.+?) \()?(?:file://)?(/.+?):(\d+):\d+\)?$", re.MULTILINE)
@@ -25,8 +27,10 @@ class JavaScriptError(Exception):
         ]
 
 
-class NodeDied(Exception):
-    """The Node process ended during a call."""
+class NodeDied(APIException):
+    """The Node process ended during a call. A request that needed it may be sent again."""
+
+    status_code = 503
 
     def __init__(self, how: str, cause: Literal["crash", "stall", "other"], company: int) -> None:
         super().__init__(f"The Node process {how}.")

@@ -53,6 +53,17 @@ def environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in hidden and not name.startswith(("LANGGRAPH_AES_", "LS_MONGODB_"))
     }
-    if tsconfig := javascript.tsconfig(project.current()):
-        variables.setdefault("TSX_TSCONFIG_PATH", str(tsconfig))
+    if "TSX_TSCONFIG_PATH" not in variables and (tsconfig := _tsconfig()):
+        variables["TSX_TSCONFIG_PATH"] = str(tsconfig)
     return variables
+
+
+@cache
+def _tsconfig() -> Path | None:
+    current = project.current()
+    if (found := javascript.tsconfig(current)) and (missing := javascript.missing_base(found)):
+        # The loader would refuse to start, and most projects run without its options.
+        advice = javascript.install_advice(current, found, missing)
+        logger.warning("%s is not used, since it extends %s. %s", found, missing, advice)
+        return Path(__file__).with_name("no-options.json")
+    return found

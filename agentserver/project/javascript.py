@@ -92,6 +92,15 @@ def tsconfig(project: Project) -> Path | None:
     return next(filter(Path.is_file, (place / "tsconfig.json" for place in places)), None)
 
 
+def missing_base(config: Path) -> str | None:
+    """A package that a `tsconfig.json` extends and that is not installed, as in production."""
+    extends = re.search(r'"extends"\s*:\s*(\[[^]]*|"[^"]*")', config.read_text(errors="replace"))
+    for package in re.findall(r'"((?:@[\w.-]+/)?\w[\w.-]*)', extends[1] if extends else ""):
+        if not any((place / "node_modules" / package).exists() for place in config.parents):
+            return package
+    return None
+
+
 def install_advice(project: Project, file: Path, package: str) -> str:
     """The command that would make a package available to a file."""
     manifests = [place / "package.json" for place in file.parents]

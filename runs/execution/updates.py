@@ -12,6 +12,7 @@ from langgraph.errors import InvalidUpdateError
 from agentserver.compat import COMMAND_TASK
 from agentserver.db import DATABASE_FAULTS
 from agentserver.graphs import Graph
+from agentserver.node.errors import NodeDied
 
 
 class RefusedUpdateError(InvalidUpdateError):
@@ -35,7 +36,7 @@ async def check_update(graph: Graph, base: CheckpointTuple, update: Any) -> None
     saver.aget_tuple = aget_tuple
     try:
         await graph.with_checkpointer(saver).state(base.config)
-    except DATABASE_FAULTS:
+    except (*DATABASE_FAULTS, NodeDied):
         raise
     except Exception as error:
         raise RefusedUpdateError(f"The state does not accept the update: {error}") from error

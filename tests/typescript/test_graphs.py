@@ -4,6 +4,9 @@ from uuid import uuid4
 
 import pytest
 
+from tests.console.support import Staff, add_staff, at_rest, paused
+from tests.console.test_inbox import answer
+
 
 def say(text):
     return {"messages": [{"role": "user", "content": text}]}
@@ -188,21 +191,30 @@ def test_the_event_protocol_has_an_agents_text_and_tool_calls(client):
         assert thread.output["messages"][-1]["type"] == "ai"
 
 
-def test_a_tools_arguments_are_checked_for_the_admin(deployment):
-    script = """
-from agentserver import graphs
-from agentserver.auth.callers import UNRESTRICTED
-from assistants import introspection, models
-graphs.load_only([])
-for call in ("forecast", {"city": "Oslo"}), ("forecast", {"city": 3}), ("other", {}):
-    print(introspection.check_tool_call(UNRESTRICTED, models.Assistant(graph_id="agent"), *call))
-"""
+@pytest.fixture(scope="module")
+def operator(deployment):
+    add_staff(deployment, "olga", None)
+    return Staff(deployment, "olga")
 
-    said = deployment.manage("shell", "--verbosity=0", "--command", script).stdout
 
-    fits, refused, unknown = said.splitlines()
-    assert (fits, unknown) == ("[]", "None")
-    assert refused.startswith("['city: ") and "expected string" in refused
+@pytest.mark.parametrize("graph", ["batched", "per_call"])
+def test_staff_edit_a_tool_call_in_the_inbox_as_its_schema_allows(client, operator, graph):
+    thread_id = paused(client, graph, say("weather Oslo"))
+    edit = {"decision": "edit", "arguments": '{"city": 3}'}
+    assert "city: Invalid input: expected string" in answer(operator, thread_id, expect=400, **edit)
+
+    answer(operator, thread_id, decision="edit", arguments='{"city": "Rome"}')
+
+    assert "rain in Rome" in at_rest(client, thread_id)["values"]["messages"][-1]["content"]
+    assert "rain in Rome" in operator.read(f"threads/thread/{thread_id}/")
+
+
+def test_an_invocation_approves_a_tool_call(http):
+    path = f"/assistants/batched/invocations?agent_session_id={uuid4()}"
+    request = http.post(path, json={"message": "weather Oslo"}).json()["output"][-1]
+    approval = {"type": "mcp_approval_response", "approval_request_id": request["id"]}
+
+    assert "rain in Oslo" in http.post(path, json={"message": [approval | {"approve": True}]}).text
 
 
 def test_a_stopped_answer_is_kept(client, thread_id):

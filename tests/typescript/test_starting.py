@@ -87,6 +87,7 @@ def test_a_graph_that_cannot_load_is_named_with_the_cause_or_the_cure(tmp_path, 
     write(tmp_path / old, {"package.json": {"version": "0.1.9"}, "index.js": ""})
     manifest = {"type": "module", "dependencies": {"left-pad": "1"}}
     config = {"graphs": {name: f"./{name}" for name in cases}}
+    write(tmp_path, {"tsconfig.json": {"extends": "@absent/base/tsconfig.json"}})
     write(tmp_path, {"package.json": manifest, "pnpm-lock.yaml": "", "langgraph.json": config})
 
     said = subprocess.check_output(

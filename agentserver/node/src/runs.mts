@@ -18,13 +18,19 @@ export async function stream(call: Call, params: Loose): Promise<void> {
   };
   const graph = await bound(call, params.place);
   const library = call.library as Library;
+  // Older versions begin a step before the last one is stored, whatever the durability.
+  const beforeNode =
+    params.options.durability === "sync" ? () => graph.checkpointer.idle() : undefined;
   const options = {
     ...call.decode(params.config),
     ...params.options,
     outputKeys: graph.outputChannels,
     signal: call.signal,
-    callbacks: params.reportsSteps ? [stepReporter(call, library)] : undefined,
+    callbacks: params.reportsSteps ? [stepReporter(call, library, beforeNode)] : undefined,
   };
+  for (const mode of library.langgraph.Command ? [] : ["messages", "custom"]) {
+    if (options.streamMode.includes(mode)) throw library.tooOld(`The stream mode "${mode}"`, "0.3");
+  }
   if (library.langgraph.RunControl) {
     options.control = new library.langgraph.RunControl();
     call.onDrain = () => options.control.requestDrain();
@@ -86,8 +92,8 @@ export class Shapes {
   constructor(readonly namesCheckpoints: boolean) {}
 
   of(chunk: Loose[]): Part | undefined {
-    const [mode, payload] = chunk.slice(-2);
-    const namespace: string[] = chunk.length === 3 ? chunk[0].filter(Boolean) : [];
+    const [path, mode, payload] = typeof chunk[0] === "string" ? [[], ...chunk] : chunk;
+    const namespace: string[] = path.filter(Boolean);
     switch (mode) {
       case "messages": {
         const [message, metadata] = payload;

@@ -49,6 +49,7 @@ function define(library: Library) {
       super(library.serde);
       this.#call = call;
       this.#pairsTasks = pairsTasks;
+      this.getNextVersion = this.getNextVersion.bind(this); // Some versions call it unbound.
     }
 
     get read() {

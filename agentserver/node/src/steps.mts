@@ -7,7 +7,11 @@ import { describeError, type Loose } from "./values.mts";
 type Id = string;
 
 /** A LangChain callback handler for one run. See `runs/steps/reported.py` for the other side. */
-export function stepReporter(call: Call, { langgraph }: Library): object {
+export function stepReporter(
+  call: Call,
+  { langgraph }: Library,
+  beforeNode?: () => Promise<void>,
+): object {
   /** For each of LangChain's runs that is under way, the step that it is or is in. */
   const within = new Map<Id | undefined, Id | undefined>();
   const nodes = new Map<string, Id>();
@@ -79,6 +83,7 @@ export function stepReporter(call: Call, { langgraph }: Library): object {
         step = id;
       }
       within.set(id, step);
+      return step === id ? beforeNode?.() : undefined;
     },
     handleChainEnd: (_: unknown, id: Id) => endChain(id),
     handleChainError: (error: unknown, id: Id) => endChain(id, error),

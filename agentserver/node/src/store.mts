@@ -7,7 +7,8 @@ import { isMessage, type Loose } from "./values.mts";
 
 const classes = new WeakMap<Library, new (call: Call) => BaseStore>();
 
-export function storeFor(call: Call, library: Library): BaseStore {
+export function storeFor(call: Call, library: Library): BaseStore | undefined {
+  if (!library.checkpoint.BaseStore) return undefined; // Early versions of 0.2 have no store.
   const kind = classes.get(library) ?? define(library.checkpoint.BaseStore);
   classes.set(library, kind);
   return new kind(call);

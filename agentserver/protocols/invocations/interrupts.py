@@ -91,7 +91,10 @@ def _approval(items: list[Json], interrupt: Interrupt) -> Json | None:
 def _allowed_decisions(value: Any) -> list[tuple[str, list[str]]]:
     """For each action of a tool review, its name and what may be decided. Otherwise empty."""
     match value:
-        case {"action_requests": list(actions), "review_configs": list(configs)}:
+        case {"action_requests": list(actions), "review_configs": list(configs)} | {
+            "actionRequests": list(actions),  # As LangChain.js writes it.
+            "reviewConfigs": list(configs),
+        }:
             allowed = list(filter(None, map(_allowed_for, actions, configs)))
             return allowed if len(allowed) == len(actions) == len(configs) else []
     return []
@@ -99,8 +102,11 @@ def _allowed_decisions(value: Any) -> list[tuple[str, list[str]]]:
 
 def _allowed_for(action: Any, config: Any) -> tuple[str, list[str]] | None:
     match action, config:
-        case {"name": str(name), "args": dict()}, {"allowed_decisions": [_, *_] as kinds}:
-            if config.get("action_name") == name and all(kind in _DECISIONS for kind in kinds):
+        case {"name": str(name), "args": dict()}, (
+            {"action_name": reviewed, "allowed_decisions": [_, *_] as kinds}
+            | {"actionName": reviewed, "allowedDecisions": [_, *_] as kinds}
+        ):
+            if reviewed == name and all(kind in _DECISIONS for kind in kinds):
                 return name, list(kinds)
     return None
 

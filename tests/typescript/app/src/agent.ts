@@ -1,6 +1,6 @@
 import { END, START, StateGraph } from "@langchain/langgraph";
 import { ChatOpenAI } from "@langchain/openai";
-import { createAgent, tool } from "langchain";
+import { createAgent, humanInTheLoopMiddleware, tool } from "langchain";
 import { z } from "zod";
 import { State } from "@/lib/state.js";
 
@@ -24,6 +24,16 @@ const model = new ChatOpenAI({
 });
 
 export default createAgent({ model, tools: [forecast] });
+
+const reviewedIn = (interruptMode: "batched" | "per_call") =>
+  createAgent({
+    model,
+    tools: [forecast],
+    middleware: [humanInTheLoopMiddleware({ interruptOn: { forecast: true }, interruptMode })],
+  });
+
+export const batched = reviewedIn("batched");
+export const perCall = reviewedIn("per_call");
 
 /** Calls the model in three steps, and swallows whatever a call throws. */
 export const chatty = new StateGraph(State)
