@@ -119,9 +119,9 @@ class Call:
         if isinstance(frame := self._frames.popleft(), NodeDied):
             self._is_over, self._failure = True, self._failure or frame
             return None
-        match self._decoder.decode(frame):
-            case ["part", *part]:
-                return part
+        if (decoded := self._decoder.decode(frame))[0] == "part":
+            return decoded[1:]
+        match decoded:
             case ["tell", service, arguments]:
                 self._begin(None, service, arguments)
             case ["ask", number, service, arguments]:

@@ -60,6 +60,8 @@ class Decoder:
         match given[TAG]:
             case "again":
                 return self._remembered[given["number"]]
+            case "token":
+                return _with_content(given["like"], given["content"])
             case "first":
                 return self._remembered.setdefault(given["number"], given["value"])
             case "message":
@@ -72,6 +74,13 @@ class Decoder:
             case "snapshot":
                 return compat.DeltaSnapshot(given.get("value"))
         return base64.b64decode(given["base64"])
+
+
+def _with_content(like: Any, content: Any) -> Any:
+    """A copy that is made as unpickling does, since this is on the path of every token."""
+    chunk = object.__new__(type(like))
+    chunk.__setstate__({**like.__getstate__(), "__dict__": {**vars(like), "content": content}})
+    return chunk
 
 
 def _message(type_: str, fields: Json) -> messages.BaseMessage:

@@ -72,12 +72,14 @@ export class Encoder {
 
   #object(value: Loose): string | undefined {
     if (Array.isArray(value)) {
-      return `[${Array.from(value, (each) => this.#json(each) ?? "null").join(",")}]`;
+      let json = "";
+      for (const each of value) json += `${json && ","}${this.#json(each) ?? "null"}`;
+      return `[${json}]`;
     }
     if (value instanceof Constant) return this.#once(value.value, () => this.#json(value.value));
-    if (value instanceof Token) return this.#message(value.message, true);
+    if (value instanceof Token) return this.#token(value.message);
     if (isMessage(value)) {
-      const json = this.#message(value, false);
+      const json = this.#message(value);
       return this.#once(json, () => json);
     }
     const special = Object.getPrototypeOf(value) === Object.prototype ? undefined : other(value);
@@ -95,11 +97,35 @@ export class Encoder {
     return `{${json}}`;
   }
 
-  #message(message: Loose, isToken: boolean): string {
-    const isChunk = isToken && Array.isArray(message.tool_call_chunks);
-    const type = JSON.stringify(isChunk ? "AIMessageChunk" : message._getType());
-    const keys = isChunk ? [...MESSAGE_FIELDS, "tool_call_chunks"] : MESSAGE_FIELDS;
-    return `{"${TAG}":"message","type":${type},"fields":${this.#fields(message, keys)}}`;
+  #message(message: Loose): string {
+    const [type, fields] = [
+      JSON.stringify(message._getType()),
+      this.#fields(message, MESSAGE_FIELDS),
+    ];
+    return `{"${TAG}":"message","type":${type},"fields":${fields}}`;
+  }
+
+  /** Most chunks of a reply differ only in their content, so the rest is sent once. */
+  #token(message: Loose): string {
+    if (!Array.isArray(message.tool_call_chunks)) return this.#message(message);
+    const { id, name, additional_kwargs, response_metadata, usage_metadata } = message;
+    const { tool_calls, invalid_tool_calls, tool_call_chunks } = message;
+    const rest = JSON.stringify({
+      content: "",
+      id,
+      name,
+      additional_kwargs,
+      response_metadata,
+      usage_metadata,
+      tool_calls,
+      invalid_tool_calls,
+      tool_call_chunks,
+    });
+    const like = this.#once(
+      rest,
+      () => `{"${TAG}":"message","type":"AIMessageChunk","fields":${rest}}`,
+    );
+    return `{"${TAG}":"token","like":${like},"content":${this.#json(message.content) ?? '""'}}`;
   }
 
   #once(key: string | object, json: () => string | undefined): string | undefined {
