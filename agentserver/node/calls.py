@@ -65,7 +65,7 @@ class Call:
         self._number, self._process = next(_numbers), process or running()
         self._first = "call", self._number, method, params, {"ids": dict(logs.ids.get())}
         self._fetches = web.Fetches()
-        own = {"fetch": self._fetches.start, "read_fetched": self._fetches.read}
+        own: Services = {"fetch": self._fetches.start, "read_fetched": self._fetches.read}
         self._services: Services = {**_EVERYWHERE, **own, **(services or {})}
         self._loop, self._woken = asyncio.get_running_loop(), asyncio.Event()
         self._frames: deque[bytes | NodeDied] = deque()
