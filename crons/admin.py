@@ -64,10 +64,13 @@ class CronAdmin(TableAdmin):
         return display.moment(None if cron.state in (PAUSED, ENDED) else cron.next_run_date)
 
     def show_last_status(self, cron: Any) -> str:
-        if not (cron.asking_thread_id and cron.last_status == RunStatus.SUCCESS):
+        if not (cron.paused_thread_id and cron.last_status == RunStatus.SUCCESS):
             return display.field("last_status", cron.last_status, brief=True)
-        url = display.admin_url("answer", cron.asking_thread_id)
-        return format_html('<a href="{}">{}</a>', url, display.badge("waiting for a person"))
+        page, label = "threads_thread_change", "at a breakpoint"
+        if cron.asked_at:
+            page, label = "answer", "waiting for a person"
+        url = display.admin_url(page, cron.paused_thread_id)
+        return format_html('<a href="{}">{}</a>', url, display.badge(label))
 
 
 @action("crons/<uuid:pk>/pause/", "pause_cron", back=_PAGE)

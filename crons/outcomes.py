@@ -6,6 +6,7 @@ from django.db.models import Case, F, OuterRef, Q, QuerySet, Subquery, Value, Wh
 from django.db.models.functions import Now
 
 from runs.models import Run, RunStatus, Transition
+from threads import questions
 
 ACTIVE, OVERDUE, PAUSED, ENDED = STATES = ("active", "overdue", "paused", "ended")
 
@@ -13,17 +14,16 @@ _LATE = timedelta(minutes=1)
 
 
 def with_outcome(crons: QuerySet) -> QuerySet:
-    """Add `state`, `last_status`, and `asking_thread_id` if the last run's question waits.
+    """Add `state`, `last_status`, and `paused_thread_id` if the last run's thread still waits.
 
     The status comes from the audit trail, since a stateless run is soon gone.
     """
     trail = Transition.objects.filter(run_id=OuterRef("last_run_id")).order_by("-at", "-pk")
     ended = trail.exclude(status=Transition.DELETED)
-    asking = Run.objects.filter(
-        pk=OuterRef("last_run_id"),
-        thread__waiting_since__isnull=False,
-        thread__checkpoint_id=F("checkpoint_id"),
+    left_it = Run.objects.filter(
+        pk=OuterRef(OuterRef("last_run_id")), checkpoint_id=F("thread__checkpoint_id")
     )
+    paused = questions.paused().filter(pk=Subquery(left_it.values("thread")))
     return crons.annotate(
         state=Case(
             When(Q(next_run_date=None) | Q(end_time__lt=Now()), then=Value(ENDED)),
@@ -32,7 +32,8 @@ def with_outcome(crons: QuerySet) -> QuerySet:
             default=Value(ACTIVE),
         ),
         last_status=Subquery(ended.values("status")[:1]),
-        asking_thread_id=Subquery(asking.values("thread_id")),
+        paused_thread_id=Subquery(paused.values("thread_id")),
+        asked_at=Subquery(paused.values("waiting_since")),
     )
 
 

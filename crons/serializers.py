@@ -6,8 +6,10 @@ from typing import Any
 from django.utils import timezone
 from rest_framework import serializers
 
+from agentserver.api.errors import Invalid
 from agentserver.api.serializers import Id, Names, Object, Options, Sorting, Text
 from agentserver.encoding import Json
+from crons import firing, schedule
 from crons.models import Cron, OnRunCompleted
 from runs.serializers import RunFields
 
@@ -27,10 +29,24 @@ class Payload(Object):
         return {**cron.payload, "assistant_id": str(cron.assistant_id), "metadata": cron.metadata}
 
 
+class NextRunDate(serializers.DateTimeField):
+    """When a cron is next due. The stored time of a disabled one stands still, and may be past."""
+
+    def get_attribute(self, cron: Cron) -> datetime | None:
+        due, now = cron.next_run_date, timezone.now()
+        if cron.enabled or not due or due > now:
+            return due
+        try:
+            return firing.unless_ended(cron, schedule.next_due(cron.schedule, cron.timezone, now))
+        except Invalid:  # This process cannot load its time zone.
+            return due
+
+
 class CronSerializer(serializers.ModelSerializer):
     assistant_id = Id()
     thread_id = Id(allow_null=True)
     payload = Payload()
+    next_run_date = NextRunDate(allow_null=True)
 
     class Meta:
         model = Cron

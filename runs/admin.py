@@ -25,7 +25,8 @@ from runs.models import CancelAction, IdempotencyKey, Lease, Run, RunStatus, Tra
 from runs.queue import overview
 from runs.steps.admin import failure_of
 from threads import access
-from threads.questions import answerable
+from threads.models import Thread
+from threads.questions import paused
 from webhooks.models import Delivery
 
 _PAGE = "runs_run_change"
@@ -79,7 +80,7 @@ class RunAdmin(TableAdmin):
             "retriable": row.status in followups.RETRIABLE,
             "retried": row.status in followups.RETRIABLE and followups.retry_of(row.pk),
             "stopping": stopping.under_way(row),
-            "asks": _still_asks(row),
+            "paused": _paused_thread(row),
             "stop": interruptions.stopped_runs().filter(run_id=row.pk).first(),
             "tables": {
                 "History": of_run(Transition, "at", "status", "cause", "actor"),
@@ -127,7 +128,7 @@ def roll_back(request: HttpRequest, pk: UUID) -> ActionResult:
 def retry(request: HttpRequest, pk: UUID) -> HttpResponse:
     run, seen = _run(pk), request.POST.get("seen")
     before, input = access.find(run.thread_id, discarded=True), run.options.input
-    if seen and before.waiting_since:
+    if seen and before.is_paused:
         input = answering.with_calls_closed(before, input)
 
     def start() -> ActionResult:
@@ -154,10 +155,10 @@ def confirm_retry(request: HttpRequest, pk: UUID) -> HttpResponse:
     )
 
 
-def _still_asks(run: Run) -> bool:
-    """Whether the run left its thread with a question that nobody has answered since."""
-    waiting = answerable().filter(pk=run.thread_id, checkpoint_id=run.checkpoint_id)
-    return run.status == RunStatus.SUCCESS and waiting.exists()
+def _paused_thread(run: Run) -> Thread | None:
+    """The run's thread, if it still waits at the question or breakpoint where the run left it."""
+    left = paused().filter(pk=run.thread_id, checkpoint_id=run.checkpoint_id)
+    return left.only("waiting_since").first() if run.status == RunStatus.SUCCESS else None
 
 
 def _stop(request: HttpRequest, run: Run, how: str, name: str) -> None:

@@ -192,6 +192,7 @@ def _store(request: Authorized) -> Run:
         **_names(run),
     }
     _note_questions(run, thread)
+    _take_over_from_cron(run, thread)
     if thread.unfinished_runs:
         _apply_strategy(thread, run, request.reason.actor)
     run.created_at = run.updated_at = thread.now
@@ -251,6 +252,17 @@ def _note_questions(run: Run, thread: Thread) -> None:
         run.private["at_head"] = True
     if run.options.command and len(thread.asked or ()) > 1 and not thread.running_run_id:
         run.private["several_waited"] = True
+
+
+def _take_over_from_cron(run: Run, thread: Thread) -> None:
+    """Make an answer to a stateless cron's run stateless too. Its thread was kept only for that."""
+    if not (thread.is_paused and "cron_id" in thread.metadata and run.options.input is None):
+        return
+    begun = thread.runs.filter(attempt__gt=0).only("thread", "config", "discard_after_seconds")
+    last = begun.order_by("-created_at").first()
+    if last and last.cron_id and last.discard_after_seconds is not None:
+        run.discard_after_seconds = last.discard_after_seconds
+        run.config["configurable"]["cron_id"] = last.cron_id
 
 
 def _names(run: Run) -> Json:

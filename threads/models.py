@@ -146,6 +146,11 @@ class Thread(models.Model):
         return self.updated_at, self.running_run_id
 
     @property
+    def is_paused(self) -> bool:
+        """Whether its last run left a question to answer, or steps to do."""
+        return bool(self.waiting_since) or self.resting_status == ThreadStatus.INTERRUPTED
+
+    @property
     def is_working(self) -> bool:
         """Whether a run is executing or due. One that is scheduled for later does not count."""
         now = vars(self).get("now") or timezone.now()

@@ -14,7 +14,9 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
 from agentserver.encoding import Json, plain
-from threads.models import Thread
+from threads.models import Thread, ThreadStatus
+
+_PAUSED = Q(resting_status=ThreadStatus.INTERRUPTED) | Q(waiting_since__isnull=False)
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,18 @@ def waiting(thread: Thread) -> dict[str, Question]:
     return found
 
 
+def paused() -> QuerySet[Thread]:
+    """The threads at a question or a breakpoint, and for which no run is executing or due."""
+    return _at_rest().filter(_PAUSED)
+
+
 def answerable() -> QuerySet[Thread]:
     """The threads that wait for an answer, and for which no run is executing or due."""
-    at_rest = Q(ready_at=None) | Q(ready_at__gt=Now())
-    return Thread.objects.filter(at_rest, waiting_since__isnull=False, running_run_id=None)
+    return _at_rest().filter(waiting_since__isnull=False)
+
+
+def _at_rest() -> QuerySet[Thread]:
+    return Thread.objects.filter(Q(ready_at=None) | Q(ready_at__gt=Now()), running_run_id=None)
 
 
 def record(thread: Thread, interrupts: Json, raised: Mapping[str, Asking]) -> None:

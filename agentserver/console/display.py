@@ -25,7 +25,7 @@ _TONES = {
     **dict.fromkeys(("error", "timeout", "failed", "rollback", "silent", "no worker"), "bad"),
     **dict.fromkeys(("running", "busy", "pending"), "info"),
     **dict.fromkeys(("approved", "in use"), "good"),
-    **dict.fromkeys(("retrying", "overdue", "waiting for a person"), "warn"),
+    **dict.fromkeys(("retrying", "overdue", "waiting for a person", "at a breakpoint"), "warn"),
     "blocked": "warn",
     "in review": "info",
     "rejected": "bad",

@@ -1,10 +1,11 @@
 """The filter forms above the admin's lists."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from django import forms
 from django.db.models import QuerySet
+from django.http import HttpRequest
 
 from assistants.models import Assistant
 
@@ -24,6 +25,11 @@ class Filters(forms.Form):
         super().__init__(query, label_suffix="")
         for field in self.fields.values():
             field.required = False
+
+    @classmethod
+    def of(cls, request: HttpRequest) -> Self:
+        """The filters that a staff member has asked for."""
+        return cls(request.GET)
 
     def narrow(self, rows: QuerySet) -> QuerySet:
         if not self.is_valid():

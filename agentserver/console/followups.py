@@ -171,11 +171,7 @@ def _start(request: HttpRequest, model: Run, thread_id: UUID | None, given: Json
         tools = model.config.get("configurable", {}).get(runconfig.TOOLS_KEY, [])
         origin = replace(origin, assistant_version=1, tools=tools)
     caller = audit.caller(request, model.user)
-    allowed = admission.authorize(caller, thread_id, run_options(options), origin)
-    if thread_id and model.discard_after_seconds is not None:
-        # A stateless cron's thread was kept only for this.
-        allowed.run.discard_after_seconds = model.discard_after_seconds
-    return admission.commit(allowed)
+    return admission.admit(caller, thread_id, run_options(options), origin)
 
 
 def lost_its_assistant(run: Run) -> bool:

@@ -51,7 +51,7 @@ class TableAdmin(ReadOnlyAdmin):
 
     def list_page(self, request: HttpRequest) -> HttpResponse:
         self.require_viewing(request)
-        filters = self.filters(request.GET)
+        filters = self.filters.of(request)
         page = reading.page_of(request, filters.narrow(self.rows(self.columns)), self.order)
         title = self.title or str(capfirst(self.opts.verbose_name_plural))
         context = {"lead": self.lead, "filters": filters, "page": page}

@@ -41,8 +41,10 @@ def test_staff_chat_approve_a_call_and_see_errors(sign_in):
         page.get_by_label("Assistant").select_option(label="support")
     send(page, "Where is order 0?")
     expect(log).to_contain_text("look_up_order.")  # The tool never ends, so this was streamed.
+    page.get_by_label("Context").fill('{"tone": "next time"}')
     page.get_by_role("button", name="Stop").click()
     expect(log).to_contain_text("The run was stopped.")
+    expect(page.get_by_label("Context")).to_have_value('{"tone": "next time"}')
 
 
 def test_typing_while_an_approval_waits_warns_first(sign_in, client):

@@ -71,6 +71,18 @@ def test_a_retry_sends_the_input_of_a_run_that_never_began(client, operator, thr
     assert "teapot" in at_rest(client, thread_id)["values"]["messages"][-1]["content"]
 
 
+def test_a_retry_closes_the_calls_that_waited_at_a_breakpoint(client, operator, thread_id):
+    run = client.runs.create(thread_id, "support", input=say("Hello"), after_seconds=3600)
+    client.runs.cancel(thread_id, run["run_id"])
+    client.runs.wait(thread_id, "support", input=say("Order 3?"), interrupt_before=["tools"])
+    warning = operator.post(f"runs/{run['run_id']}/retry/")
+    assert "discards its remaining steps" in words(warning)
+    seen = re.search(r'name="seen" value="([^"]+)"', warning.text)[1]
+    operator.post(f"runs/{run['run_id']}/retry/", seen=seen)
+    messages = at_rest(client, thread_id)["values"]["messages"]
+    assert [each["status"] for each in messages if each["type"] == "tool"] == ["error"]
+
+
 def test_comparing_and_switching_versions(client, operator):
     first = {"tone": "dry", "api_key": "first-secret"}
     assistant_id = client.assistants.create("support", context=first)["assistant_id"]
@@ -143,6 +155,16 @@ def test_a_quick_change_of_mind_is_no_double_click(client, operator):
     for form in ({}, {"resume": ""}, {}):
         assert "already" not in words(operator.post(f"crons/{cron_id}/pause/", **form))
     client.crons.delete(cron_id)
+
+
+def test_the_last_superuser_keeps_a_password(deployment, staff):
+    account = "SELECT id, password FROM auth_user WHERE is_superuser"
+    [(pk, password)] = deployment.sql(account)
+    form = {"usable_password": "false", "unset-password": "1"}
+    refused = staff("admin").post(f"auth/user/{pk}/password/", 409, **form)
+    assert "last active superuser with a password" in words(refused)
+    assert deployment.sql(account) == [(pk, password)]
+    assert "Queue depth" in staff("admin").read("")
 
 
 def test_a_cancel_does_not_soften_a_rollback(deployment, client, staff, operator, thread_id):

@@ -192,17 +192,36 @@ def test_only_a_crons_stateless_thread_is_kept_for_its_question(deployment, clie
 
     cron_id = client.crons.create("asks", schedule="* * * * * * *", input=say("hi"))["cron_id"]
     found = {"metadata": {"cron_id": cron_id}, "status": "interrupted"}
-    eventually(lambda: len(client.threads.search(**found)) > 1)
+    eventually(lambda: len(client.threads.search(**found)) > 3)
     client.crons.delete(cron_id)
-    answered, dismissed = (each["thread_id"] for each in client.threads.search(**found)[:2])
+    waiting = [each["thread_id"] for each in client.threads.search(**found)]
+    answered, dismissed, by_client, adopted = waiting[:4]
+    client.runs.wait(adopted, "asks", input=say("Something else"))
+    for thread_id in (by_client, adopted):
+        client.runs.wait(thread_id, "asks", command={"resume": "red"})
+        result = client.runs.wait(thread_id, "asks", command={"resume": "yes"})
+        assert result["answers"] == ["red", "yes"]
+    assert client.threads.get(adopted)["status"] == "idle"
     answer(operator, answered, text='"red"')
     assert at_rest(client, answered)["status"] == "interrupted"
     answer(operator, answered, text="true")
     dismiss(operator, dismissed)
-    for thread_id in (answered, dismissed):
+    for thread_id in (answered, dismissed, by_client):
         eventually(lambda: deployment.sql(kept, [thread_id]) == [(False,)])  # noqa: B023
     for thread in client.threads.search(metadata={"cron_id": cron_id}, limit=1000):
         client.threads.delete(thread["thread_id"])
+
+
+def test_a_crons_run_that_stops_at_a_breakpoint_says_so(client, operator):
+    options = {"schedule": "@yearly", "input": say("hi"), "interrupt_before": ["ask"]}
+    cron_id = client.crons.create("asks", **options)["cron_id"]
+    operator.post(f"crons/{cron_id}/fire/")
+    eventually(lambda: "at a breakpoint" in operator.read(f"crons/cron/{cron_id}/"))
+    [thread] = client.threads.search(metadata={"cron_id": cron_id})
+    [run] = client.runs.list(thread["thread_id"])
+    assert "stopped at a breakpoint" in operator.read(f"runs/run/{run['run_id']}/")
+    client.crons.delete(cron_id)
+    client.threads.delete(thread["thread_id"])
 
 
 def test_a_question_that_a_jump_led_to_is_in_the_inbox(client, operator):

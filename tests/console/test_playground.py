@@ -97,6 +97,17 @@ def test_an_interrupt_takes_one_answer(operator):
     operator.post(f"{chat}answer/", 409, **first)
 
 
+def test_a_message_at_a_breakpoint_is_sent_after_a_warning(operator, client):
+    chat = begin(operator, "support", "Hello")
+    settled(operator, chat)
+    given = say("Where is order 7?")
+    client.runs.wait(thread_of(chat), "support", input=given, interrupt_before=["tools"])
+    warning = operator.post(f"{chat}send/", 409, message="Never mind").json()
+    operator.post(f"{chat}send/", message="Never mind", discard=warning["discard"])
+    messages = at_rest(client, thread_of(chat))["values"]["messages"]
+    assert [each["status"] for each in messages if each["type"] == "tool"] == ["error"]
+
+
 def test_a_failure_is_shown_and_a_run_can_be_stopped(operator, client):
     failed = settled(operator, begin(operator, "flaky", "Hello"))
     assert "RuntimeError: The supplier is down." in words(failed)

@@ -55,6 +55,30 @@ def test_other_filters_apply_too(auditor, customers):
     assert not found(auditor, THREADS, "cust-57", status="idle")
 
 
+def test_words_are_not_searched_for_staff_who_may_not_see_threads(deployment, customers):
+    add_staff(deployment, "tracy", "no group")
+    deployment.sql(
+        """INSERT INTO auth_user_user_permissions (user_id, permission_id)
+           SELECT u.id, p.id FROM auth_user u, auth_permission p
+           WHERE username = 'tracy' AND codename IN ('view_run', 'view_transition')"""
+    )
+    tracy = Staff(deployment, "tracy")
+    for path in (RUNS, TRAIL):
+        assert found(tracy, path, "cust-57") == {customers[57][0]}
+        assert not found(tracy, path, "purple teapot")
+    assert "only ids and users were searched" in tracy.read("interruptions/", q="purple teapot")
+
+
+def test_a_crons_id_finds_the_trail_of_its_stateless_runs(deployment, client, auditor):
+    cron_id = client.crons.create("is_odd", schedule="@yearly", input=1)["cron_id"]
+    deployment.sql("UPDATE crons_cron SET next_run_date = now() WHERE cron_id = %s", [cron_id])
+    fired = "SELECT last_run_id::text FROM crons_cron WHERE cron_id = %s"
+    run_id = eventually(lambda: deployment.sql(fired, [cron_id])[0][0])
+    assert found(auditor, TRAIL, cron_id[-8:], of="runs/run") == {run_id}
+    client.crons.delete(cron_id)
+    assert found(auditor, TRAIL, cron_id, of="runs/run") == {run_id}
+
+
 def test_an_assistants_short_id_finds_it_and_its_threads(client, auditor):
     assistant_id = client.assistants.create("asks")["assistant_id"]
     thread_id = paused(client, assistant_id, say("hello"))

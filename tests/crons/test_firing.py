@@ -80,6 +80,12 @@ def test_enabling_does_not_make_up_for_missed_times(client, make, make_due):
     assert (enabled["next_run_date"], enabled["last_fired_at"]) == (cron["next_run_date"], None)
 
 
+def test_a_disabled_cron_is_never_next_due_in_the_past(http, make, make_due):
+    cron = make(enabled=False)
+    make_due(cron)
+    assert http.get(f"/runs/crons/{cron['cron_id']}").json() == cron
+
+
 def test_broken_cron_keeps_its_error_and_holds_up_no_other(
     deployment, client, make, make_due, advanced
 ):

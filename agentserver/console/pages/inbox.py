@@ -43,7 +43,7 @@ def inbox(request: HttpRequest) -> HttpResponse:
     )
     started = Run.objects.filter(thread=OuterRef("pk"), attempt__gt=0).order_by("-created_at")
     threads = threads.annotate(customer=Subquery(started.values("user_id")[:1]))
-    chosen = Searchable(request.GET)
+    chosen = Searchable.of(request)
     found = reading.page_of(request, chosen.narrow(threads), "waiting_since", 25)
     entries = [_entry(thread) for thread in found.rows]
     return render(

@@ -98,7 +98,7 @@ def _reviews(pk: Any, run_id: Any, at: Any) -> QuerySet:
 
 @page("interruptions/", "interruptions", _VIEW)
 def list_page(request: HttpRequest) -> HttpResponse:
-    chosen = StopFilters(request.GET)
+    chosen = StopFilters.of(request)
     return render(
         request,
         "console/interruptions.html",
@@ -113,7 +113,7 @@ def list_page(request: HttpRequest) -> HttpResponse:
 def export(request: HttpRequest, kind: str) -> HttpResponseBase:
     if kind not in exports.FORMATS:
         raise NotFound(f"The formats are {' and '.join(exports.FORMATS)}.")
-    if not (chosen := StopFilters(request.GET)).is_valid():
+    if not (chosen := StopFilters.of(request)).is_valid():
         raise BadRequest(f"These filters are not valid: {', '.join(chosen.errors)}.")
     audit.record(request, "export", "Interrupted runs", _export_note(kind, chosen))
     batches = reading.batches(chosen.narrow(stopped_runs()), "-at")

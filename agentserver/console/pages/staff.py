@@ -10,6 +10,8 @@ from django.conf import settings
 from django.contrib import admin
 from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.admin import GroupAdmin, UserAdmin
+from django.contrib.auth.forms import AdminPasswordChangeForm
+from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
 from django.contrib.auth.models import Group, User
 from django.contrib.sessions.models import Session
 from django.db.models import QuerySet
@@ -19,8 +21,17 @@ from agentserver.api.errors import Conflict
 from agentserver.console.recorded import RecordedAdmin, in_turn
 
 
+class PasswordForm(AdminPasswordChangeForm):
+    """Sets an account's password, or disables it."""
+
+    def save(self, commit: bool = True) -> Any:
+        with _keeping_a_superuser():
+            return super().save(commit)
+
+
 class StaffAdmin(RecordedAdmin, UserAdmin):
     noun = "account"
+    change_password_form = PasswordForm
     list_display = ("username", "email", "is_active", "is_staff", "is_superuser", "group_names")
     list_filter = ("is_active", "groups", "is_staff", "is_superuser")
     add_fieldsets = (
@@ -85,11 +96,15 @@ def _names(permissions: QuerySet) -> str:
 @contextmanager
 def _keeping_a_superuser() -> Iterator[None]:
     """Raise `Conflict` if the block leaves no superuser who can sign in."""
-    able = User.objects.filter(is_superuser=True, is_staff=True, is_active=True)
-    had_one = able.exists()
+    active = User.objects.filter(is_superuser=True, is_staff=True, is_active=True)
+    # A project that signs staff in another way may have no superuser with a password.
+    with_password = active.exclude(password__startswith=UNUSABLE_PASSWORD_PREFIX)
+    had_one, had_password = active.exists(), with_password.exists()
     yield
-    if had_one and not able.exists():
+    if had_one and not active.exists():
         raise Conflict("This is the last active superuser. Make another one first.")
+    if had_password and not with_password.exists():
+        raise Conflict("This is the last active superuser with a password. Make another one first.")
 
 
 def _end_sessions(user: User) -> None:

@@ -26,11 +26,11 @@ from assistants import introspection
 from assistants import operations as assistants
 from assistants.models import Assistant, AssistantVersion
 from runs import admission
-from runs.models import UNFINISHED, CancelAction, Run, Strategy
+from runs.models import UNFINISHED, CancelAction, Run, RunStatus, Strategy
 from runs.serializers import run_options
 from threads import access
 from threads import operations as threads
-from threads.models import ThreadStatus
+from threads.models import Thread, ThreadStatus
 
 
 class QuestionWaits(Conflict):
@@ -102,7 +102,7 @@ def send(request: HttpRequest, chat: Chat, input: Any, config: Json) -> None:
     thread, note = access.lock(chat.pk), "Sent a message."
     if thread.unfinished_runs:
         raise Conflict("The assistant is still answering.")
-    if thread.waiting_since:
+    if thread.waiting_since or _is_at_a_breakpoint(thread):
         if request.POST.get("discard") != (seen := followups.state_token(thread)):
             raise QuestionWaits(seen)
         note = "Sent a message, and discarded the request that waited."
@@ -129,6 +129,14 @@ def stop(request: HttpRequest, chat: Chat) -> None:
         raise NotFound("The run has ended already.")
     stopping.stop(request, chat.pk, run_id, CancelAction.INTERRUPT)
     _record(request, chat, "Stopped the run.", run_id)
+
+
+def _is_at_a_breakpoint(thread: Thread) -> bool:
+    """Whether the graph paused by itself. A run that was stopped leaves steps to do as well."""
+    if thread.resting_status != ThreadStatus.INTERRUPTED:
+        return False
+    last = followups.last_run(thread)
+    return bool(last and last.status == RunStatus.SUCCESS)
 
 
 def _run(request: HttpRequest, chat: Chat, config: Json, given: Json, note: str) -> None:

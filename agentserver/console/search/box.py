@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import Self
 
 from django import forms
 from django.db.models import QuerySet
+from django.http import HttpRequest
 from django.utils import timezone
 
 from agentserver.console import display
@@ -28,13 +30,21 @@ class Searchable(Filters):
     )
     field_order = ["q"]
     search: Search | None = None
+    may_see_threads = False
+
+    @classmethod
+    def of(cls, request: HttpRequest) -> Self:
+        filters = super().of(request)
+        filters.may_see_threads = request.user.has_perm("threads.view_thread")
+        return filters
 
     def clean_q(self) -> str:
         return storable(self.cleaned_data["q"]).strip('"“” ')
 
     def by_q(self, rows: QuerySet, text: str) -> QuerySet:
-        self.search = Search(text)
         self.source = sources.STORE if rows.model is StoreItem else sources.THREADS
+        # Which threads have a phrase tells what they say.
+        self.search = Search(text, by_words=self.may_see_threads or rows.model is StoreItem)
         return self.search.narrow(rows)
 
     def named(self) -> Iterator[tuple[str, str, str]]:
@@ -48,6 +58,9 @@ class Searchable(Filters):
     def gaps(self) -> Iterator[str]:
         """What this search could not look through."""
         if not self.search:
+            return
+        if not self.search.by_words:
+            yield "Your account may not see threads, so only ids and users were searched."
             return
         if self.source.is_encrypted():
             yield "Messages and state are encrypted, so only ids, users and metadata were searched."

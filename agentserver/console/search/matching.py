@@ -19,6 +19,7 @@ from agentserver.console.search.models import ItemPassage, ThreadPassage
 from agentserver.db.keys import NameKey, ShortId
 from assistants.models import Assistant
 from crons.models import Cron
+from runs.audit import CRON_ACTOR
 from runs.models import BY_ANOTHER, Run, RunStatus, Transition
 from threads.models import Thread
 from webhooks.models import Delivery
@@ -38,8 +39,8 @@ class _Matches(Func):
 class Search:
     """One text to look for, as an id, as a user's name and as a phrase."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, *, by_words: bool = True) -> None:
+        self.text, self.by_words = text, by_words
         self.whole_id: UUID | None = None
         self.short_id = text.lower() if re.fullmatch("[0-9a-fA-F]{8}", text) else None
         with suppress(ValueError):
@@ -83,7 +84,15 @@ class Search:
             | _narrowest(Transition, is_named("user_id", self.text))
             | _narrowest(Transition, is_named("actor", self.text) & BY_ANOTHER)
             | self._of_threads(queued)
+            | self._of_crons(queued)
         )
+
+    def _of_crons(self, queued: QuerySet) -> Q:
+        """The audit rows of the runs that a cron started, whose threads are usually gone."""
+        if not (cron_id := self.whole_id or next(iter(self.named[Cron]), None)):
+            return _NOTHING
+        fired = queued.filter(is_named("actor", f"{CRON_ACTOR}{cron_id}") & BY_ANOTHER)
+        return _among("run_id", fired, "run_id")
 
     def _of_threads(self, queued: QuerySet) -> Q:
         """The audit rows of the threads that have the phrase."""
@@ -115,7 +124,7 @@ class Search:
         ids = [str(pk) for found in self.named.values() for pk in found]
         phrases = dict.fromkeys(filter(None, map(words.phrase, (self.text, *ids))))
         query = " | ".join(f"({each})" for each in phrases)
-        return model.objects.filter(_Matches(Value(query)) if query else _NOTHING)
+        return model.objects.filter(_Matches(Value(query)) if query and self.by_words else _NOTHING)
 
 
 def is_named(column: str, name: str) -> Q:

@@ -64,8 +64,9 @@ async function submit(form, button) {
     throw new Error(detail ?? `The server answered ${status}. Reload the page.`);
   }
   history.replaceState(null, "", url);
-  // They come back with their secrets hidden.
-  for (const box of boxes) if (settings && box.value === body.get(box.id)) box.value = settings[box.id];
+  // They come back with their secrets hidden. Stop starts no run, so it leaves them as they were typed.
+  const wereUsed = settings && !form.getAttribute("action").endsWith("/stop/");
+  for (const box of boxes) if (wereUsed && box.value === body.get(box.id)) box.value = settings[box.id];
   const { message } = composer.elements;
   if (form === composer && message.value === body.get("message")) message.value = "";
   await refresh();
