@@ -59,7 +59,7 @@ def _payload(mode: str, payload: Any) -> Any:
         case "values" | "updates" if isinstance(payload, dict) and INTERRUPT in payload:
             return {**payload, INTERRUPT: interrupts(payload[INTERRUPT])}
         case "tasks" | "task_result" if "result" in payload:
-            raised = list(_flattened(payload["interrupts"]))
+            raised = list(_flattened(payload.get("interrupts", [])))
             return {**payload, "interrupts": raised, "error": _error(payload.get("error"))}
         case "checkpoints" | "checkpoint":
             return {**payload, "tasks": [_next_task(each) for each in payload["tasks"]]}
@@ -69,7 +69,7 @@ def _payload(mode: str, payload: Any) -> Any:
 
 
 def _next_task(task: Json) -> Json:
-    return {"state": None, **task, "interrupts": list(_flattened(task["interrupts"]))}
+    return {"state": None, **task, "interrupts": list(_flattened(task.get("interrupts", [])))}
 
 
 def _task(given: Json) -> PregelTask:
