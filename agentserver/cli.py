@@ -15,14 +15,11 @@ PROGRAM = (*PYTHON, "-m", "agentserver")
 
 def main() -> None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flag in ("--config", "--settings", "--pythonpath", "--data-dir"):
+    for flag in ("--config", "--settings", "--pythonpath"):
         parser.add_argument(flag)
     options, arguments = parser.parse_known_args()
     if options.config:
         os.environ["AGENTSERVER_CONFIG"] = os.path.abspath(options.config)
-    if options.data_dir:
-        os.environ["AGENTSERVER_DATA_DIR"] = os.path.abspath(options.data_dir)
-        options.data_dir = None  # `dev` reads the variable too, by either way of starting it.
     try:
         if arguments[:1] == ["dev"]:
             _dev(arguments[1:], options)
@@ -53,12 +50,32 @@ def _manage(arguments: list[str], options: argparse.Namespace) -> None:
     from agentserver import startup
 
     startup.collect_garbage_less_often()
+    arguments = _take_data_dir(arguments)
     if options.pythonpath:
         sys.path.insert(0, options.pythonpath)
     with _services_for(arguments):
         if not apps.ready:  # It is, in a copy of `dev`'s fork server.
             startup.set_up(options.settings)
         execute_from_command_line(["agentserver", *arguments])
+
+
+def _take_data_dir(arguments: list[str]) -> list[str]:
+    """Act on `--data-dir`, unless the command is the project's, which may have such a flag too."""
+    import django
+    from django.core.management import find_commands
+
+    ours, djangos = os.path.dirname(__file__), os.path.dirname(django.__file__)
+    apps = ours, f"{ours}/store", f"{djangos}/core", f"{djangos}/contrib/auth"
+    if not any(
+        name in arguments[:1] for app in apps for name in find_commands(f"{app}/management")
+    ):
+        return arguments
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--data-dir")
+    options, rest = parser.parse_known_args(arguments)
+    if options.data_dir:
+        os.environ["AGENTSERVER_DATA_DIR"] = os.path.abspath(options.data_dir)
+    return rest
 
 
 def _services_for(arguments: list[str]) -> AbstractContextManager[None]:

@@ -11,7 +11,12 @@ from django.utils.http import urlencode
 
 from agentserver.console import whole
 from agentserver.encoding import plain, storable
-from agentserver.graphs.secrets import is_plain_word, is_secret, looks_secret, without_login
+from agentserver.graphs.secrets import (
+    is_hidden_from_staff,
+    is_plain_word,
+    looks_secret,
+    without_login,
+)
 from runs.models import Cause
 
 HIDDEN = "(hidden)"
@@ -127,7 +132,7 @@ def _redacted_text(text: str) -> str:
 
 
 def _redacted_item(key: str, item: Any) -> Any:
-    if item and is_secret(key):
+    if item and is_hidden_from_staff(key):
         return HIDDEN
     if "webhook" in key.lower() and isinstance(item, str) and "/" in item:
         return webhook_url(item)

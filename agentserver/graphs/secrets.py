@@ -31,10 +31,23 @@ _LOGIN = re.compile(r"^([a-zA-Z][\w+.-]{0,40}://)[^/\s]*@")
 
 @lru_cache(maxsize=1024)
 def is_secret(name: str) -> bool:
-    """True of `openai_api_key`, `x-auth` and `accessToken`; not of `max_token` or `sort_key`."""
-    words = [word.lower() for word in _WORD.findall(name)]
-    if _PLAIN_NAME.fullmatch(" ".join(words)):
+    """True of `openai_api_key`, `x-auth` and `accessToken`; not of `max_tokens` or `author`."""
+    return _name_a_secret(_words(name))
+
+
+@lru_cache(maxsize=1024)
+def is_hidden_from_staff(name: str) -> bool:
+    """As `is_secret`, but not of `max_token` or `sort_key`, which staff need to see."""
+    if _PLAIN_NAME.fullmatch(" ".join(words := _words(name))):
         words = [word for word in words if word not in ("key", "keys", "token")]
+    return _name_a_secret(words)
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def _name_a_secret(words: list[str]) -> bool:
     return any(map(_SECRET_WORD.fullmatch, words)) or bool(_SECRET_TOKENS.search(" ".join(words)))
 
 

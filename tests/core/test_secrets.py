@@ -14,3 +14,5 @@ def test_plain_keys_and_counts_are_shown_and_a_services_key_is_not():
     names = ("stripe_key", "customer_api_key", "sse_customer_key", "token", "secret_max_token")
     secret = {**dict.fromkeys(names, "57"), "cache_key": "sk-" + "a" * 30}
     assert redacted(plain | secret) == plain | dict.fromkeys(secret, "(hidden)")
+    # Clients read checkpoints, so those leave out every name that could be a secret's.
+    assert without_secrets({"configurable": plain | secret})["configurable"] == {}
