@@ -37,7 +37,7 @@ def running() -> NodeProcess:
     with _lock:
         if not (_process and _process.is_alive):
             lasting = _Lasting()
-            _process = lasting.process = NodeProcess(lasting)
+            _process = lasting.process = NodeProcess(lasting, is_replacement=bool(_process))
         return _process
 
 

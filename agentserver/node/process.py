@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any, Literal, Protocol
@@ -35,11 +36,11 @@ class Receiver(Protocol):
 class NodeProcess:
     """`lasting` receives the frames that belong to no call."""
 
-    def __init__(self, lasting: Receiver) -> None:
+    def __init__(self, lasting: Receiver, *, is_replacement: bool) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._child = subprocess.Popen(
-                launching.command(),
+                [*launching.command(), "replacement" if is_replacement else "first"],
                 env=launching.environment(),
                 cwd=project.current().root,
                 stdin=theirs.fileno(),
@@ -54,6 +55,7 @@ class NodeProcess:
         self._selector = selectors.DefaultSelector()
         self._imports = 1  # Its own start counts as one.
         self._is_defied = False
+        self._silent_seconds = 0.0
         self._verdict: tuple[str, Literal["crash", "stall", "other"]] | None = None
         self.is_alive = True
         self._selector.register(self._socket, selectors.EVENT_READ)
@@ -99,12 +101,13 @@ class NodeProcess:
         self._bury(output)
 
     def _relay(self, output: int) -> None:
-        # Silence is counted in ticks, so that time for which this process was frozen is not.
-        rest, silent_ticks = bytearray(), 0
+        rest, looked_at = bytearray(), time.monotonic()
         while True:
-            if not (ready := self._selector.select(_TICK_SECONDS)):
-                silent_ticks += 1
-                self._end_if_stalled(silent_ticks * _TICK_SECONDS)
+            ready = self._selector.select(_TICK_SECONDS)
+            # At most a tick, so that time for which this process was frozen does not count.
+            self._silent_seconds += min(time.monotonic() - looked_at, _TICK_SECONDS)
+            looked_at = time.monotonic()
+            self._end_if_stalled(self._silent_seconds)
             for key, events in ready:
                 if key.fd == output:
                     if not _log_output(output):
@@ -120,7 +123,6 @@ class NodeProcess:
                         return
                     if not data:
                         return
-                    silent_ticks, self._is_defied = 0, False
                     rest += data
                     if b"\n" in data:
                         *lines, last = bytes(rest).split(b"\n")
@@ -140,7 +142,10 @@ class NodeProcess:
                 receiver.receive(frames)
 
     def _note(self, method: str, arguments: list[Any]) -> None:
-        if method == "loading":
+        if method == "alive":  # Only a timer says so. A loop that blocks Node can still print.
+            self._silent_seconds, self._is_defied = 0, False
+        elif method == "loading":
+            self._silent_seconds = 0
             self._imports += arguments[0]
         elif method == "log" and (text := arguments[1].rstrip()):
             logger.log(getattr(logging, arguments[0]), "%s", text, extra={"fields": arguments[2]})
@@ -153,7 +158,7 @@ class NodeProcess:
         if self._is_defied and seconds >= settings.LEASE_SECONDS and not self._imports:
             self._kill("was killed, because a run in it would not stop", "other")
         elif 0 < settings.STALL_SECONDS <= seconds and not (is_alone or self._imports):
-            self._kill(f"was killed, because it had been blocked for {seconds:g} s", "stall")
+            self._kill(f"was killed, because it had been blocked for {seconds:.0f} s", "stall")
 
     def _kill(self, how: str, cause: Literal["stall", "other"]) -> None:
         self._verdict = self._verdict or (how, cause)

@@ -60,11 +60,14 @@ def node(project: Project) -> tuple[str, tuple[int, ...]]:
     how = f"Install it from https://nodejs.org, or run `nvm install {max(wanted, OLDEST_NODE[0])}`."
     if not (program := shutil.which("node")):
         raise ConfigError(f"{project.path} names JavaScript, and `node` is not on PATH. {how}")
-    said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout.strip()
+    # The real program, since a version manager's shim would stand between it and the server.
+    asking = [program, "--print", "`${process.version} ${process.execPath}`"]
+    answer = subprocess.run(asking, capture_output=True, text=True).stdout
+    said, _, real = answer.strip().partition(" ")
     if (version := tuple(map(int, re.findall(r"\d+", said)[:2]))) < OLDEST_NODE:
         oldest = ".".join(map(str, OLDEST_NODE))
         raise ConfigError(f"{program} is Node.js {said}, and {oldest} or newer is needed. {how}")
-    return program, version
+    return real, version
 
 
 def wanted_node(project: Project) -> int | None:

@@ -43,7 +43,8 @@ def around(app: Starlette, built_in: ASGIApp) -> ASGIApp:
     """The app's middleware around every route, with the built-in routes ahead of its own."""
     config = http.config()
     for path, protocol in _paths(app.routes, unlisted=True):
-        if protocol == "http":
+        # Only a Python app can be older than a built-in route.
+        if protocol == "http" and not javascript.parse(project.current(), config.app):
             routes.give_way_to(path)
     home = {"type": "http", "method": "GET", "path": "/", "headers": []}
     if any(route.matches({**home})[0] != Match.NONE for route in routes.flattened(app.routes)):

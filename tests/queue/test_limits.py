@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from langgraph_sdk.errors import RateLimitError
 
-from tests.console.support import Staff, add_staff, words
+from tests.console.support import Staff, a_minute_passes, add_staff, words
 from tests.harness import eventually
 
 
@@ -104,6 +104,7 @@ def test_a_full_backlog_still_takes_a_repeat_and_a_replacement(queue):
 @pytest.mark.parametrize(("kind", "name"), [("graph", "capped"), ("group", "<b>x</b>")])
 def test_staff_pause_and_resume(queue, staff, kind, name):
     staff.post("queue/pause/", kind=kind, name=name)
+    a_minute_passes(queue.deployment)  # Or it would be a double click.
     assert "already been paused by olivia" in words(
         staff.post("queue/pause/", kind=kind, name=name)
     )

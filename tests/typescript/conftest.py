@@ -18,9 +18,16 @@ def provider():
 
 
 @pytest.fixture(scope="session")
-def deployment(provider):
+def outage(tmp_path_factory):
+    """While this file exists, the next import of `src/trouble.ts` fails."""
+    return tmp_path_factory.mktemp("outage") / "away"
+
+
+@pytest.fixture(scope="session")
+def deployment(provider, outage):
     """Python and TypeScript graphs in one config. A run may die alone once and go on."""
     env = {"PROVIDER_URL": provider.url, "BG_JOB_MAX_RETRIES": 1, "AGENTSERVER_LEASE_SECONDS": 6}
+    env |= {"OUTAGE_FILE": str(outage), "AGENTSERVER_WEBHOOK_SECRET": "whsec_" + "A" * 32}
     with Deployment(APP / "langgraph.json", env) as started:
         started.start(jobs=10)
         yield started

@@ -75,6 +75,7 @@ def test_node_has_no_credentials_of_the_server_and_listens_nowhere(troubled, dep
     variables = run.result()["log"][1]
 
     assert "PROVIDER_URL" in variables
+    assert "AGENTSERVER_WEBHOOK_SECRET" not in variables
     assert not {deployment.database_uri, deployment.redis_uri} & {*variables.values()}
     assert not [each for each in run.node().net_connections("all") if each.status == "LISTEN"]
 
@@ -119,8 +120,20 @@ def test_a_run_that_kills_node_fails_alone(troubled):
     assert len(innocent.lines("act")) == 2
 
 
+def test_an_import_that_fails_in_a_replacement_is_tried_in_another(troubled, outage, deployment):
+    earlier, deaths = troubled("nothing"), deployment.worker.log.count("The Node process ended")
+    earlier.result()
+    outage.touch()
+    earlier.node().kill()
+    deployment.worker.wait_for_log("The Node process ended", count=deaths + 1)
+
+    assert troubled("nothing").result()["log"] == ["before", "act", "after"]
+    assert "a service is away" in deployment.worker.log
+    assert troubled("nothing").result()["log"] == ["before", "act", "after"]
+
+
 def test_a_cancelled_run_that_blocks_node_has_it_replaced(troubled, client):
-    run = troubled("block")
+    run = troubled("chatter")
     blocked = run.node()
 
     client.runs.cancel(run.thread_id, run.run_id, wait=True)

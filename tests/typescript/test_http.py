@@ -1,6 +1,7 @@
 """`auth.path` and `http.app` in TypeScript."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langgraph_sdk.errors import APIStatusError
@@ -65,12 +66,31 @@ def test_the_most_specific_handler_edits_filters_and_refuses(ann, deployment):
     assert bob.store.search_items(["notes"])["items"] == []
 
 
+def test_a_filter_with_no_value_allows_nothing(ann, http, deployment):
+    ann.threads.create()
+
+    answer = http.post("/threads/search", json={}, headers={"authorization": "Bearer nobody"})
+
+    assert answer.status_code == 500
+    assert "a filter with no value for 'owner'" in deployment.api.log
+
+
+def test_users_who_share_a_client_each_act_as_themselves(http):
+    def owners(name):
+        body, headers = {"assistant_id": "shared", "input": {}}, {"authorization": f"Bearer {name}"}
+        return http.post("/runs/wait", json=body, headers=headers).json().get("log")
+
+    names = [f"user{number}" for number in range(16)]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(owners, names)) == [[name] * 3 for name in names]
+
+
 def test_a_route_gets_its_request_and_can_call_the_server(http):
     answer = http.post("/shout/a%20b?end=!", content="body")
 
     assert (answer.status_code, answer.json()) == (201, ["a b", "!", "body"])
     assert answer.headers.get_list("set-cookie") == ["a=1", "b=2"]
-    assert http.get("/count").json() == 2
+    assert http.get("/count").json() == 3
     assert http.get("/nowhere").status_code == 404
     failed = http.get("/fail")
     assert (failed.status_code, "a secret" in failed.text) == (500, False)
@@ -86,11 +106,17 @@ def test_a_route_streams_and_learns_that_its_client_has_left(http):
 def test_no_route_shadows_a_built_in_one(http, deployment):
     assert http.get("/ok").json() == {"ok": True}
     assert http.post("/threads/search", json={}, headers=BOB).json() == []
+    thread = http.post("/threads", json={}, headers=ANN).json()
+    found = http.get(f"/threads/{thread['thread_id']}", headers=ANN)
+    assert (found.json(), found.headers["content-type"]) == (thread, "application/json")
+    assert http.get("/runs/usage").status_code == 401
+    assert http.get("/assistants/chat", headers=ANN).json()["graph_id"] == "chat"
+    assert http.post("/threads", json={}, headers=ANN | {"x-rest": "1"}).status_code == 418
     assert "/threads/search is never reached" in deployment.api.log
 
 
 def test_middleware_changes_the_requests_and_responses_of_built_in_routes(http):
-    headers = {"x-key": "cyd", "x-stamp": "1", "x-wrap": "1"}
+    headers = {"x-key": "cyd", "x-stamp": "1", "x-peek": "1", "x-wrap": "1"}
 
     answer = http.post("/threads", json={}, headers=headers)
 

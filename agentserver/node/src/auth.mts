@@ -20,7 +20,21 @@ export async function authenticate(call: Call, { reference, request }: Loose) {
 /** The handler may edit `value`, so that is sent back. */
 export async function authorize(_: Call, { reference, key, given }: Loose) {
   const { callbacks } = await handlersOf(reference);
-  return answered(async () => ({ verdict: await callbacks[key](given), value: given.value }));
+  return answered(async () => ({
+    verdict: whole(await callbacks[key](given)),
+    value: given.value,
+  }));
+}
+
+/** Sent as JSON, a filter would lose a key that is `undefined`, and so allow more. */
+function whole(verdict: unknown): unknown {
+  JSON.stringify(verdict ?? null, (key, value) => {
+    if (["undefined", "function", "symbol"].includes(typeof value)) {
+      throw new TypeError(`An auth handler gave a filter with no value for '${key}'`);
+    }
+    return value;
+  });
+  return verdict;
 }
 
 function handlersOf(reference: Reference): Promise<Loose> {

@@ -63,25 +63,45 @@ async function open(reference: Reference): Promise<Apps> {
   const around = new own.constructor().onError(own.errorHandler);
   around.getPath = own.getPath;
   for (const { method, path, handler } of own.routes) {
-    if (isMiddleware(handler)) around.on(method, path, handler);
+    if (isMiddleware(handler)) around.on(method, path, withoutAnswers(handler));
   }
   return { own, around: around.all("*", builtIn) };
+}
+
+/** Around a built-in route, middleware may refuse a request, but not serve it as `serveStatic` would. */
+function withoutAnswers(middleware: Loose) {
+  return async (context: Loose, next: () => Promise<void>) => {
+    let wentOn = false;
+    const given = await middleware(context, () => {
+      wentOn = true;
+      return next();
+    });
+    const answer = context.finalized ? context.res : given;
+    if (wentOn || !answer?.ok || context.req.method === "OPTIONS") return given;
+    answer.body?.cancel().catch(() => {});
+    context.res = undefined;
+    context.finalized = false;
+    await next();
+  };
 }
 
 async function builtIn(context: Loose): Promise<Response> {
   const exchange = exchanges.get(context.env) as Exchange;
   const { raw } = context.req;
   // Middleware changes a body by replacing the request.
-  const isReplaced = raw !== exchange.request && raw.body && !raw.bodyUsed;
-  const body = isReplaced ? new Uint8Array(await raw.arrayBuffer()) : null;
+  const isReplaced = raw !== exchange.request && raw.body;
+  const holder = raw.bodyUsed ? context.req : raw; // Hono keeps a body that it has read.
+  const body = isReplaced ? new Uint8Array(await holder.arrayBuffer()) : null;
   const started = await exchange.call.ask("call_built_in", [...raw.headers], body);
   exchange.builtInBody = pulled(exchange.call, "read_built_in");
   return responseOf(started, exchange.builtInBody);
 }
 
-/** As Hono itself tells them apart: middleware takes `next`. */
+/** Middleware takes `next`, perhaps among `...args`. So does what `mount` adds, which is a route. */
 function isMiddleware(handler: Loose): boolean {
-  return innermost(handler).length > 1;
+  const own = innermost(handler);
+  if (/await applicationHandler\(/.test(String(own))) return false;
+  return own.length > 1 || /^[^(]*\([^)]*\.\.\./.test(String(own));
 }
 
 function innermost(handler: Loose): Loose {

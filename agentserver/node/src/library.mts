@@ -46,6 +46,13 @@ export async function exported({ file, name }: Reference): Promise<Loose> {
         : inner;
     if (found !== undefined) return await found;
     throw new SetupError(`${file} has no ${name ? `export '${name}'` : "default export"}`);
+  } catch (error) {
+    // Node never imports a file twice. This one loaded before, so a new process may manage it.
+    if (process.argv[4] === "replacement") {
+      console.error(error);
+      process.kill(process.pid, "SIGKILL");
+    }
+    throw error;
   } finally {
     lasting.tell("loading", -1);
   }

@@ -1,4 +1,4 @@
-/** A run's events for the event protocol, as parts that `agentserver/graphs/node/parts.py` wraps. */
+/** A run's events for the event protocol, as parts that `agentserver/graphs/node/shapes.py` wraps. */
 
 import type { Call } from "./channel.mts";
 import { type Library, SetupError } from "./library.mts";

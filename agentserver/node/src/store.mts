@@ -1,7 +1,7 @@
 /** The server's store, as LangGraph.js sees it. See `agentserver/node/store.py`. */
 
 import type { BaseStore, Operation } from "@langchain/langgraph-checkpoint";
-import { type Call, lasting } from "./channel.mts";
+import { type Call, current, lasting } from "./channel.mts";
 import type { Library } from "./library.mts";
 import { isMessage, type Loose } from "./values.mts";
 
@@ -25,7 +25,7 @@ function define(Base: typeof BaseStore) {
 
     async batch(operations: Operation[]): Promise<Loose> {
       // The project's code may keep the store, and use it after its run.
-      const call = this.#call.isOver ? lasting : this.#call;
+      const call = [this.#call, current.getStore()].find((each) => each && !each.isOver) ?? lasting;
       // An item is JSON, whatever objects it was made from.
       const results = await call.ask("store", JSON.stringify(operations, messagesAsData));
       return results.map((each: Loose) => (Array.isArray(each) ? each.map(dated) : dated(each)));

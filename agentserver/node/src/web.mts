@@ -35,16 +35,25 @@ export function pulled(call: Call, service: string, ...args: unknown[]): Readabl
 
 /** Has the SDK's `new Client()`, if it is given no URL, call this server with no socket. */
 export function serveSdkClients(): void {
-  Object.assign(globalThis, {
-    [Symbol.for("langgraph_api:url")]: OWN_SERVER,
-    [Symbol.for("langgraph_api:fetch")]: ownFetch,
+  let elsewhere: typeof fetch | undefined;
+  Object.assign(globalThis, { [Symbol.for("langgraph_api:url")]: OWN_SERVER });
+  // The SDK reads this as a request is made. It sends the request later, from a queue, where the
+  // current call may be another user's.
+  Object.defineProperty(globalThis, Symbol.for("lg:fetch_implementation"), {
+    get(): typeof fetch {
+      const call = current.getStore();
+      return (input, init) =>
+        String(input instanceof Request ? input.url : input).startsWith(`${OWN_SERVER}/`)
+          ? ownFetch(call, new Request(input, init))
+          : (elsewhere ?? fetch)(input, init);
+    },
+    set(given) {
+      elsewhere = given;
+    },
   });
 }
 
-async function ownFetch(input: string | URL | Request, init?: RequestInit): Promise<Response> {
-  const request = new Request(input, init);
-  if (!request.url.startsWith(`${OWN_SERVER}/`)) return fetch(request);
-  const call = current.getStore();
+async function ownFetch(call: Call | undefined, request: Request): Promise<Response> {
   if (!call || call.isOver) {
     // The SDK would try a thrown error again and again.
     const detail = "A client with no apiUrl works only during a run or a request.";

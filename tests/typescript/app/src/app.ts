@@ -10,13 +10,25 @@ export const app = new Hono()
     const key = c.req.header("x-key");
     if (key) c.req.raw.headers.set("authorization", `Bearer ${key}`);
     if (c.req.header("x-stamp")) {
-      const body = JSON.stringify({ ...(await c.req.json()), metadata: { stamped: true } });
+      const body = JSON.stringify({
+        ...((await c.req.raw.json()) as object),
+        metadata: { stamped: true },
+      });
       c.req.raw = new Request(c.req.url, { method: "POST", headers: c.req.raw.headers, body });
     }
     await next();
     if (c.req.header("x-wrap")) c.res = Response.json({ wrapped: await c.res.json() });
     c.header("x-seen", c.req.path);
   })
+  .use("/threads/*", async (...args) => {
+    const [c, next] = args;
+    if (c.req.header("x-rest")) return c.text("Blocked", 418);
+    if (c.req.header("x-peek")) await c.req.text();
+    await next();
+  })
+  .get("/threads/*", async (c, _next) => c.html("<p>A single-page app"))
+  .get("/runs/usage", (c) => c.text("shadow"))
+  .mount("/assistants", () => new Response("shadow", { status: 404 }))
   .get("/ok", (c) => c.text("shadow"))
   .post("/threads/search", (c) => c.text("shadow"))
   .post("/shout/:word", async (c) => {

@@ -14,7 +14,7 @@ export const auth = new Auth()
   .on("assistants:read", () => true)
   .on("threads", ({ value, user }) => {
     if ("metadata" in value) value.metadata = { ...value.metadata, owner: user.identity };
-    return { owner: user.identity };
+    return { owner: user.identity === "nobody" ? (undefined as never) : user.identity };
   })
   .on("threads:delete", ({ permissions, event }) => {
     throw new HTTPException(402, { message: `${event} with ${permissions}` });

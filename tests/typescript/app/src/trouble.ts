@@ -1,9 +1,15 @@
 /** A graph whose second node misbehaves as its input says. Each node notes in a file that it began. */
 
-import { appendFileSync, existsSync } from "node:fs";
+import { appendFileSync, existsSync, rmSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { interrupt, START, StateGraph } from "@langchain/langgraph";
 import { State } from "@/lib/state.js";
+
+const outage = process.env.OUTAGE_FILE;
+if (outage && existsSync(outage)) {
+  rmSync(outage);
+  throw new Error("a service is away");
+}
 
 export const graph = new StateGraph(State)
   .addNode("before", ({ given }) => {
@@ -18,6 +24,10 @@ export const graph = new StateGraph(State)
     if (act === "exit") process.exit(3);
     if (act === "crash") process.kill(process.pid, "SIGKILL");
     if (act === "block") Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
+    while (act === "chatter") {
+      console.log("still blocking");
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100);
+    }
     if (act === "stray") void Promise.reject(new Error("stray"));
     if (act === "environment") return { log: [{ ...process.env }] };
     while (act === "hold" && !existsSync(`${journal}.release`))
