@@ -54,7 +54,7 @@ def app_rules() -> Auth | None:
     if in_node := javascript.parse(project.current(), reference):
         return node.load(in_node)
     found = usercode.load(reference, "auth.path")
-    where = f"{project.current().path}: auth.path ({reference})"
+    where = f"{project.current().source_of('auth')}: auth.path ({reference})"
     if not isinstance(found, Auth):
         raise ConfigError(f"{where}: expected a langgraph_sdk.Auth, not {type(found).__name__}")
     if compat.authenticate_handler(found) is None:

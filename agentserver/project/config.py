@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from agentserver.project import variables
 from agentserver.project.env import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -87,15 +88,18 @@ class GraphEntry(BaseModel):
     description: _Text | None = None
 
 
-class _Outline(Section):
+class _Graphs(Section):
     graphs: dict[_Text, Annotated[GraphEntry, BeforeValidator(_as_entry)]] = Field(min_length=1)
+
+
+class _Outline(Section):
     dependencies: list[_Text] = []
     env: Annotated[Any, AfterValidator(_path_or_variables)] = None
 
 
 @dataclass(frozen=True)
 class Project:
-    """A project as read from its `langgraph.json` and its env file."""
+    """A project as read from its `langgraph.json`, its env file, and an image's variables."""
 
     path: Path
     document: dict[str, Any]
@@ -105,61 +109,95 @@ class Project:
     env_file: Path | None
     env_warnings: tuple[str, ...] = ()
     """What was skipped in the env file. Start-up logs it, once logging is set up."""
+    from_variables: tuple[str, ...] = ()
+    """The sections that a variable gave, and that the file lacks or gives differently."""
 
     @property
     def root(self) -> Path:
         return self.path.parent
+
+    def source_of(self, key: str) -> str:
+        """The variable or the file that gave a dotted key, for messages."""
+        top = key.partition(".")[0]
+        return variables.OF_SECTION[top] if top in self.from_variables else str(self.path)
 
     def section(self, key: str, shape: type[S]) -> S:
         """The section under a dotted key, with the shape's defaults if it is absent."""
         found: Any = self.document
         for name in key.split("."):
             if not isinstance(found, dict):
-                raise ConfigError(f"{self.path}: {key}: its parent must be an object")
+                raise ConfigError(f"{self.source_of(key)}: {key}: its parent must be an object")
             found = {} if found.get(name) is None else found[name]
         try:
             section = shape.model_validate(found)
         except ValidationError as error:
-            raise _config_error(self.path, error, key) from None
+            raise _config_error(self.source_of(key), error, key) from None
         self._warn_of_extras(key, section)
         return section
 
     def _warn_of_extras(self, key: str, section: Section) -> None:
         for name in section.model_extra or {}:
-            logger.warning("%s: %s.%s is not supported and has no effect", self.path, key, name)
+            where = self.source_of(key)
+            logger.warning("%s: %s.%s is not supported and has no effect", where, key, name)
         for name, value in section:
             if isinstance(value, Section):
                 self._warn_of_extras(f"{key}.{name}", value)
 
 
 def read_project(path: Path) -> Project:
-    """Read and check a `langgraph.json`, or raise `ConfigError`."""
+    """Read and check a `langgraph.json` and the variables that replace its sections.
+
+    It raises `ConfigError` if they are wrong.
+    """
     path = path.resolve()
+    written = {} if _needs_no_file(path) else _read_document(path)
+    outline = _checked(_Outline, written, path)
+    names_a_file = outline.env and isinstance(outline.env, str)
+    env_file = local_path(path.parent, outline.env) if names_a_file else None
+    env, env_warnings = _read_env_file(env_file) if env_file else (outline.env or {}, [])
+    given = variables.sections({**env, **os.environ})
+    document, in_an_image = written | given, "graphs" in given
+    graphs = _checked(_Graphs, document, variables.GRAPHS if in_an_image else path).graphs
+    directories = _dependency_dirs(path, outline.dependencies, may_have_moved=in_an_image)
+    if in_an_image:
+        directories += variables.import_roots((each.path for each in graphs.values()), path.parent)
+    return Project(
+        path=path,
+        document=document,
+        graphs=graphs,
+        dependency_dirs=directories,
+        env=env,
+        env_file=env_file,
+        env_warnings=tuple(env_warnings),
+        from_variables=tuple(key for key in given if given[key] != written.get(key)),
+    )
+
+
+def _needs_no_file(path: Path) -> bool:
+    """Whether variables alone describe the project. A file that was asked for must exist."""
+    is_usual = path == Path("langgraph.json").resolve()
+    return is_usual and not path.exists() and "graphs" in variables.sections(os.environ)
+
+
+def _read_document(path: Path) -> dict[str, Any]:
     try:
-        document = json.loads(path.read_bytes(), object_pairs_hook=_without_duplicate_keys)
+        document = json.loads(path.read_bytes(), object_pairs_hook=variables.without_duplicate_keys)
         if not isinstance(document, dict):
             raise ValueError("the top level must be an object")
-        outline = _Outline.model_validate(document)
-    except ValidationError as error:
-        raise _config_error(path, error) from None
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Name the file with --config.") from None
     except json.JSONDecodeError as error:
         raise ConfigError(f"{path} is not valid JSON: {error}{_syntax_hint(error)}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid JSON: {error}") from None
-    names_a_file = outline.env and isinstance(outline.env, str)
-    env_file = local_path(path.parent, outline.env) if names_a_file else None
-    env, env_warnings = _read_env_file(env_file) if env_file else (outline.env or {}, [])
-    return Project(
-        path=path,
-        document=document,
-        graphs=outline.graphs,
-        dependency_dirs=_dependency_dirs(path, outline.dependencies),
-        env=env,
-        env_file=env_file,
-        env_warnings=tuple(env_warnings),
-    )
+    return document
+
+
+def _checked(shape: type[S], document: dict[str, Any], source: Path | str) -> S:
+    try:
+        return shape.model_validate(document)
+    except ValidationError as error:
+        raise _config_error(source, error) from None
 
 
 def local_path(root: Path, written: str) -> Path:
@@ -175,8 +213,9 @@ def config_path() -> Path:
 def current() -> Project:
     """This process's project. Commands such as `migrate` also work with none."""
     path = config_path()
-    if "AGENTSERVER_CONFIG" not in os.environ and not path.exists():
-        return Project(path, {}, {}, [], {}, None)
+    if not ("AGENTSERVER_CONFIG" in os.environ or path.exists() or _needs_no_file(path)):
+        given = variables.sections(os.environ)
+        return Project(path, given, {}, [], {}, None, from_variables=tuple(given))
     return read_project(path)
 
 
@@ -189,23 +228,15 @@ def apply_env() -> None:
             raise ConfigError(f"{current().path}: env: {name!r}: {error}") from None
 
 
-def _dependency_dirs(path: Path, dependencies: list[str]) -> list[Path]:
+def _dependency_dirs(path: Path, dependencies: list[str], *, may_have_moved: bool) -> list[Path]:
     directories = []
     for name in dependencies:
         local = local_path(path.parent, name)
         if local.is_dir():
             directories.append(local)
-        elif name.startswith((".", "/")) and not local.exists():
+        elif name.startswith((".", "/")) and not (local.exists() or may_have_moved):
             raise ConfigError(f"{path}: dependencies: there is no directory {local}")
     return directories
-
-
-def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if found.setdefault(key, value) is not value and found[key] != value:
-            raise ValueError(f"the key {key!r} is given twice")
-    return found
 
 
 def _syntax_hint(error: json.JSONDecodeError) -> str:
@@ -243,12 +274,12 @@ def _read_env_file(path: Path) -> tuple[dict[str, str], list[str]]:
     return {name: value for name, value in values.items() if value is not None}, warnings
 
 
-def _config_error(path: Path, error: ValidationError, *prefix: str) -> ConfigError:
+def _config_error(source: Path | str, error: ValidationError, *prefix: str) -> ConfigError:
     problems = (
         f"{'.'.join(map(str, (*prefix, *problem['loc'])))}: {_reason(problem)}"
         for problem in error.errors()
     )
-    return ConfigError(f"{path}: {'; '.join(problems)}")
+    return ConfigError(f"{source}: {'; '.join(problems)}")
 
 
 def _reason(problem: Any) -> str:

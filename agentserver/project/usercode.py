@@ -19,7 +19,7 @@ from agentserver.project.env import ConfigError
 
 def load(reference: str, purpose: str) -> Any:
     """Import a user's object. `purpose` says in errors which key named it."""
-    where = f"{project.current().path}: {purpose} ({reference})"
+    where = f"{project.current().source_of(purpose)}: {purpose} ({reference})"
     location, _, attribute = reference.strip().rpartition(":")
     if javascript.parse(project.current(), reference):
         raise ConfigError(f"{where}: JavaScript and TypeScript are not supported for {purpose}")

@@ -137,7 +137,12 @@ async def _pulse() -> None:
 def _check_configuration() -> None:
     current = project.current()
     if not current.graphs:
-        raise ConfigError(f"There is no {current.path}. Name the file with --config.")
+        raise ConfigError(
+            f"There is no {current.path}. Name the file with --config. "
+            "An image may set LANGSERVE_GRAPHS instead."
+        )
+    for key in current.from_variables:
+        logger.info("The config's %s section comes from %s", key, current.source_of(key))
     for warning in current.env_warnings:
         logger.warning("%s", warning)
     for kind, address in (

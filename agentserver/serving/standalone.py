@@ -93,6 +93,7 @@ def _configured(grace_seconds: float | None) -> Iterator[None]:
     os.environ.setdefault(GRACE_PERIOD, str(_DEFAULT_GRACE_SECONDS))
     if grace_seconds is not None:
         os.environ[GRACE_PERIOD] = str(grace_seconds)
+    os.environ.pop("LANGSERVE_GRAPHS", None)  # It would replace the graph that the script hosts.
     with TemporaryDirectory() as directory:
         path = Path(directory, "langgraph.json")
         path.write_text(json.dumps(_CONFIG))

@@ -1,6 +1,5 @@
 """Settings that other servers know and this one does not: each is named, or stops start-up."""
 
-import json
 import logging
 import os
 from collections.abc import Iterator
@@ -19,17 +18,6 @@ _FOR_IMAGES = {"$schema", "python_version", "node_version", "api_version", "base
 _FOR_IMAGES |= {"image_distro", "pip_config_file", "pip_installer", "dockerfile_lines"}
 _FOR_IMAGES |= {"keep_pkg_tools", "_INTERNAL_docker_tag"}
 
-# An image built by the LangGraph CLI holds a copy of each section in a variable.
-_COPIES = {
-    "LANGSERVE_GRAPHS": "graphs",
-    **{
-        f"LANGGRAPH_{key.upper()}": key
-        for key in ("auth", "encryption", "http", "webhooks", "checkpointer", "store", "priority")
-    },
-    "LANGGRAPH_UI": "ui",
-    "LANGGRAPH_UI_CONFIG": "ui_config",
-}
-_GUARDING = ("auth", "encryption", "http", "webhooks", "checkpointer")
 _VARIABLES = {
     "REDIS_MAX_CONNECTIONS": "a process holds only a few Redis connections",
     "DD_API_KEY": "start the command under ddtrace-run, or use the OTEL_ variables",
@@ -42,7 +30,7 @@ _VARIABLES = {
 
 
 def check() -> None:
-    for notice in (*_keys(), *_copies(), *_variables(), *env.ignored.values()):
+    for notice in (*_keys(), *_variables(), *env.ignored.values()):
         logger.warning("%s", notice)
 
 
@@ -60,26 +48,8 @@ def _keys() -> Iterator[str]:
         )
 
 
-def _copies() -> Iterator[str]:
-    current = project.current()
-    for name, key in _COPIES.items():
-        if not (text := env.text(name)) or _is_json_of(text, current.document.get(key)):
-            continue
-        problem = f"{name} is not supported: put its value under {key!r} in {current.path}"
-        if key in _GUARDING:
-            raise ConfigError(f"{problem}, and unset it")
-        yield problem
-
-
 def _variables() -> Iterator[str]:
     if env.shared_flag("REDIS_CLUSTER"):
         yield "REDIS_CLUSTER is not supported: REDIS_URI must name a single primary"
     for name in sorted(_VARIABLES.keys() & os.environ.keys()):
         yield f"{name} is not supported and has no effect: {_VARIABLES[name]}"
-
-
-def _is_json_of(text: str, section: object) -> bool:
-    try:
-        return (json.loads(text) or None) == (section or None)
-    except ValueError:
-        return False

@@ -46,22 +46,16 @@ def test_a_guard_that_cannot_be_honoured_stops_start_up(use_project, config, mes
         start()
 
 
-@pytest.mark.parametrize("key", ["auth", "encryption", "http", "webhooks", "checkpointer"])
-def test_a_guard_given_only_as_a_variable_stops_start_up(use_project, monkeypatch, key):
-    use_project(ONE)
-    monkeypatch.setenv(f"LANGGRAPH_{key.upper()}", '{"path": "./mine.py:x"}')
-    with pytest.raises(ConfigError, match=f"LANGGRAPH_{key.upper()} is not supported"):
-        start()
-
-
 @pytest.mark.parametrize(
     ("config", "variable", "named"),
     [
         ({"telemetry": {"path": "./mine.py:x"}}, None, "telemetry"),
         ({"http": {"disable_everything": True}}, None, "http.disable_everything"),
         ({"auth": {"disable_studio_auth": False}}, None, "auth.disable_studio_auth: false"),
-        *(({}, name, name) for name in ("REDIS_CLUSTER", "REDIS_MAX_CONNECTIONS", "DD_API_KEY")),
-        *(({}, name, name) for name in ("LANGGRAPH_STORE", "LANGSERVE_GRAPHS", "LSD_DD_API_KEY")),
+        *(
+            ({}, name, name)
+            for name in ("REDIS_CLUSTER", "REDIS_MAX_CONNECTIONS", "DD_LOGS_ENABLED")
+        ),
     ],
 )
 def test_other_unsupported_settings_are_named(
