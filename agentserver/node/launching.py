@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 # socket would hide its death. So the shell moves the socket from 0 to 3.
 _WITH_THE_SOCKET_AS_3 = ["/bin/sh", "-c", 'exec "$@" 3<&0 </dev/null', "node"]
 _SECRETS = {"AGENTSERVER_SECRET_KEY", "PGPASSWORD", "PGPASSFILE", "PGSSLKEY", "PGSSLPASSWORD"}
-_SECRETS |= {"AGENTSERVER_WEBHOOK_SECRET"}
+_SECRETS |= {"AGENTSERVER_WEBHOOK_SECRET", "LSD_DD_API_KEY", "CUSTOM_LSD_DD_API_KEY"}
 
 
 @cache

@@ -20,10 +20,7 @@ _FOR_IMAGES |= {"keep_pkg_tools", "_INTERNAL_docker_tag"}
 
 _VARIABLES = {
     "REDIS_MAX_CONNECTIONS": "a process holds only a few Redis connections",
-    "DD_API_KEY": "start the command under ddtrace-run, or use the OTEL_ variables",
     "DD_LOGS_ENABLED": "set LOG_JSON and ship the process's output",
-    "LSD_DD_API_KEY": "use LS_APM_OTEL_ENABLED and the OTEL_ variables",
-    "LSD_DD_ENDPOINT": "use LS_APM_OTEL_ENABLED and the OTEL_ variables",
     "EXPOSE_INTERNAL_METRICS_PROMETHEUS": "/metrics always has every metric",
     "METRIC_MAX_EMITTING_TIER": "/metrics always has every metric",
 }
