@@ -7,7 +7,7 @@ x-agentserver: &agentserver
     args:
       PROJECT: ${PROJECT:-examples/agent}
   env_file:
-    - path: ${PROJECT:-examples/agent}/.env
+    - path: ${PROJECT:-examples/agent}/${ENV_FILE:-.env}
       required: false
   environment:
     DATABASE_URI: postgresql://agentserver:${POSTGRES_PASSWORD:?choose one, in letters and digits}@postgres/agentserver
@@ -38,7 +38,7 @@ services:
   api:
     <<: *agentserver
     command: [api, --host, 0.0.0.0]
-    ports: ["127.0.0.1:2024:2024"]
+    ports: ["127.0.0.1:${API_PORT:-2024}:2024"]
     stop_grace_period: 15s
     healthcheck:
       <<: *check
@@ -55,6 +55,7 @@ services:
   scheduler:
     <<: *agentserver
     command: [scheduler]
+    stop_grace_period: 30s
     healthcheck: *pulse
 
   postgres:

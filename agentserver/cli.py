@@ -23,6 +23,8 @@ def main() -> None:
     try:
         if arguments[:1] == ["dev"]:
             _dev(arguments[1:], options)
+        elif arguments[:1] == ["dockerfile"]:  # Django would import the project's settings.
+            import_module("agentserver.shipping.command").main(arguments[1:])
         else:
             _manage(arguments, options)
     except ConfigError as error:
