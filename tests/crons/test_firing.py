@@ -148,7 +148,7 @@ def test_two_schedulers_start_one_run_for_each_due_time(deployment, client, make
     second.wait_until_ready()
     for _ in range(3):
         make_due(*crons)
-        due = "SELECT 1 FROM crons_cron WHERE next_run_date <= now()"
+        due = "SELECT 1 FROM crons_cron WHERE enabled AND next_run_date <= now()"
         eventually(lambda due=due: not deployment.sql(due))
     counts = dict(deployment.sql("SELECT metadata->>'cron_id', count(*) FROM runs_run GROUP BY 1"))
     assert {counts[cron["cron_id"]] for cron in crons} == {3}
