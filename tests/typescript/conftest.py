@@ -19,7 +19,7 @@ def provider():
 
 @pytest.fixture(scope="session")
 def outage(tmp_path_factory):
-    """While this file exists, the next import of `src/trouble.ts` fails."""
+    """If this file holds a process's id, its next Node fails to import `src/trouble.ts`."""
     return tmp_path_factory.mktemp("outage") / "away"
 
 

@@ -123,7 +123,7 @@ def test_a_run_that_kills_node_fails_alone(troubled):
 def test_an_import_that_fails_in_a_replacement_is_tried_in_another(troubled, outage, deployment):
     earlier, deaths = troubled("nothing"), deployment.worker.log.count("The Node process ended")
     earlier.result()
-    outage.touch()
+    outage.write_text(str(earlier.node().ppid()))
     earlier.node().kill()
     deployment.worker.wait_for_log("The Node process ended", count=deaths + 1)
 

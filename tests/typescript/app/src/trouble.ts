@@ -1,12 +1,12 @@
 /** A graph whose second node misbehaves as its input says. Each node notes in a file that it began. */
 
-import { appendFileSync, existsSync, rmSync } from "node:fs";
+import { appendFileSync, existsSync, readFileSync, rmSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { interrupt, START, StateGraph } from "@langchain/langgraph";
 import { State } from "@/lib/state.js";
 
 const outage = process.env.OUTAGE_FILE;
-if (outage && existsSync(outage)) {
+if (outage && existsSync(outage) && readFileSync(outage, "utf8") === `${process.ppid}`) {
   rmSync(outage);
   throw new Error("a service is away");
 }
