@@ -25,6 +25,9 @@ from agentserver.runtime import outside_nodes
 
 logger = logging.getLogger(__name__)
 
+STAND_IN = "agentserver.stand_in"
+"""The key in a scope under which a test server puts a user, in place of the handler's answer."""
+
 _ARGUMENTS: dict[str, Callable[[Request], Any]] = {
     "request": lambda request: request,
     "scope": lambda request: request.scope,
@@ -61,6 +64,8 @@ class Authenticator:
             self._cache = TTLCache(caching.max_size, caching.ttl_seconds)
 
     async def caller(self, request: Request) -> Caller:
+        if STAND_IN in request.scope:
+            return Caller(as_user(request.scope[STAND_IN]), self._rules)
         if self._cache is None or not any(key := self._cache_key(request)):
             return Caller(as_user(await self._call_handler(request)), self._rules)
         if not (caller := self._cache.get(key)):

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from argparse import ArgumentParser
+from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +12,11 @@ from agentserver import project
 from agentserver.embedded import EmbeddedError
 from agentserver.embedded.devserver import DevOptions, DevServer
 from agentserver.embedded.launching import CAN_FORK
-from agentserver.project import devservices
+from agentserver.project import addresses, devservices
 from agentserver.project.env import ConfigError
+
+# Tests erase their data, so they must never be given a database that the project names.
+_ALL_EMBEDDED = {kind.ours: addresses.EMBEDDED for kind in (addresses.POSTGRES, addresses.REDIS)}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--no-fork", action="store_true", help="Start each process in a new Python."
     )
+    parser.add_argument("--for-tests", action="store_true", help=SUPPRESS)
 
 
 def serve(options: Mapping[str, Any]) -> None:
@@ -38,7 +42,8 @@ def serve(options: Mapping[str, Any]) -> None:
             jobs=options["n_jobs_per_worker"],
             reload=not options["no_reload"],
             fork=CAN_FORK and not options["no_fork"],
-            environ=project.ORIGINAL_ENVIRON,
+            environ=project.ORIGINAL_ENVIRON | (_ALL_EMBEDDED if options["for_tests"] else {}),
+            for_tests=options["for_tests"],
             settings=options["settings"],
             pythonpath=options["pythonpath"],
         )

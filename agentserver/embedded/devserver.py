@@ -41,6 +41,7 @@ class DevOptions:
     environ: Mapping[str, str]
     settings: str | None = None
     pythonpath: str | None = None
+    for_tests: bool = False
 
     @property
     def origin(self) -> str:
@@ -139,7 +140,12 @@ class DevServer:
         for reason in (*postgres.skipped, *redis.skipped):
             say(f"{reason}, so it is left to the app")
         data_dir = self._options.data_dir
-        self._services = EmbeddedServices(data_dir, postgres=not postgres.uri, valkey=not redis.uri)
+        self._services = EmbeddedServices(
+            data_dir,
+            postgres=not postgres.uri,
+            valkey=not redis.uri,
+            durable=not self._options.for_tests,
+        )
         self._renew_launcher()  # First, so that it loads while the services start.
         self._service_exits.enter_context(self._services)
         self._service_exits.enter_context(devservices.publish(data_dir, self._embedded()))
@@ -176,7 +182,8 @@ class DevServer:
     def _start_processes(self) -> None:
         options = self._options
         jobs = [] if options.jobs is None else ["--n-jobs-per-worker", str(options.jobs)]
-        self._spawn("api", "devapi", "--host", options.host, "--port", str(options.port))
+        api = "testapi" if options.for_tests else "devapi"
+        self._spawn("api", api, "--host", options.host, "--port", str(options.port))
         self._spawn("worker", "worker", *jobs)
         while not all(command.ready for command in self._commands):
             self._tick()

@@ -2,8 +2,11 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 from tests.harness import ROOT, scratch_dir
+from tests.harness.session import clean_environ
 
 GRAPH = """
 import os
@@ -44,3 +47,11 @@ def write_config(project, graph_id):
 def greeting(dev, graph_id="greeter"):
     with dev.client() as client:
         return client.runs.wait(None, graph_id, input={"text": ""})["text"]
+
+
+def run_pytest(directory, *arguments, python=sys.executable, env=None):
+    command = [python, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
+    environ = clean_environ() | (env or {})
+    return subprocess.run(
+        command, cwd=directory, env=environ, capture_output=True, text=True
+    ).stdout

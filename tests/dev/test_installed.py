@@ -6,15 +6,17 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from functools import cache
 from pathlib import Path
 
 import httpx
 import pytest
 
 from agentserver.embedded.programs import cache_dir
-from tests.dev.projects import greeter_project, greeting
+from tests.dev.projects import greeter_project, greeting, run_pytest
 from tests.harness import ROOT, scratch_dir
 from tests.harness.dev import Dev, descendants, is_alive
+from tests.harness.session import clean_environ
 
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 NO_CHECKOUT = {"PYTHONPATH": ""}
@@ -32,6 +34,7 @@ def install(requirement, python=sys.executable):
     return home / "bin/agentserver"
 
 
+@cache
 def build_wheel():
     directory = scratch_dir()
     pip = [sys.executable, "-m", "pip"]
@@ -77,6 +80,14 @@ def test_a_wheel_serves_for_a_normal_user():
     env = NO_CHECKOUT | {"HOME": str(project), "AGENTSERVER_CACHE_DIR": str(cache_dir())}
     with Dev(project, program=[install(build_wheel(), python)], env=env, **identity) as dev:
         assert_serves_and_stops(dev)
+
+
+def test_a_new_project_passes_its_test():
+    program, project = install(build_wheel()), scratch_dir() / "my agent"
+    subprocess.run([program, "new", project], env=clean_environ() | NO_CHECKOUT, check=True)
+    assert {".env", ".gitignore"} < {path.name for path in project.iterdir()}
+    output = run_pytest(project, python=program.with_name("python"), env=NO_CHECKOUT)
+    assert output.splitlines()[-1].startswith("1 passed"), output
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.core.management.base import CommandParser
+from starlette.types import ASGIApp
 
 from agentserver.management.base import ServingCommand
 from agentserver.project import env
@@ -18,7 +19,11 @@ class Command(ServingCommand):
 
     def handle(self, *args: Any, host: str, port: int, **options: Any) -> None:
         # Importing Daphne installs Twisted's reactor, which --help has no need of.
-        from agentserver.asgi import application
         from agentserver.serving.daphne import serve
 
-        serve(application, host, port)
+        serve(self.application(), host, port)
+
+    def application(self) -> ASGIApp:
+        from agentserver.asgi import application
+
+        return application

@@ -1,0 +1,51 @@
+"""The pytest plugin and `new`, each through a pytest of its own, as a project's authors run it."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.dev.projects import run_pytest
+from tests.harness import ROOT, scratch_dir
+from tests.harness.deployment import AGENTSERVER
+from tests.harness.session import clean_environ
+
+
+def test_a_project_with_tenants():
+    project = shutil.copytree(ROOT / "tests/dev/tenants", scratch_dir() / "tenants")
+    output = run_pytest(project.parent, "tenants/checks.py")
+    assert "1 failed, 6 passed" in output, output
+    _, _, log = output.partition("Captured stdout teardown")
+    assert 'raise ValueError("the teapot broke")' in log
+
+
+@pytest.mark.parametrize(("example", "passed"), [("agent", 3), ("django", 2)])
+def test_the_examples_pass_their_tests(example, passed):
+    output = run_pytest(ROOT, f"examples/{example}")
+    assert output.splitlines()[-1].startswith(f"{passed} passed"), output
+
+
+def test_a_project_that_cannot_start_says_why():
+    project = scratch_dir()
+    (project / "test_it.py").write_text("def test_it(agentserver): pass")
+    assert "There is no langgraph.json" in run_pytest(project)
+    (project / "pytest.ini").write_text("[pytest]\nagentserver_config = other.json")
+    (project / "other.json").write_text("{,}")
+    assert "other.json is not valid JSON" in run_pytest(project)
+
+
+def test_the_plugin_costs_other_test_runs_nothing():
+    loaded = "import sys, agentserver.testing.plugin; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", loaded], text=True).split()
+    assert not {"django", "httpx", "langgraph_sdk", "pydantic"} & set(modules)
+
+
+def test_new_replaces_nothing():
+    project = scratch_dir()
+    (project / ".env").write_text("KEY=mine")
+    command = [*AGENTSERVER, "new", project]
+    done = subprocess.run(command, env=clean_environ(), capture_output=True, text=True)
+    assert done.returncode == 1
+    assert f"would replace {project}/.env" in done.stderr
+    assert [(path.name, path.read_text()) for path in project.iterdir()] == [(".env", "KEY=mine")]
