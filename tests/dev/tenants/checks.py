@@ -1,4 +1,4 @@
-"""Tests as a project's authors would write them. test_plugin.py runs them in a pytest of their own."""
+"""Tests as a project's authors would write them, for test_plugin.py to run."""
 
 import httpx
 import pytest
