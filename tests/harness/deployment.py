@@ -9,7 +9,7 @@ from langgraph_sdk import get_sync_client
 from redis import Redis
 
 from agentserver.embedded import EmbeddedServices
-from tests.harness import session
+from tests.harness import forking, session
 from tests.harness.process import START_TIMEOUT, Process, free_port
 
 AGENTSERVER = [sys.executable, "-m", "agentserver"]
@@ -72,15 +72,18 @@ class Deployment:
 
     def manage(self, *args, env=None, check=True, input=None):
         """Runs a command to its end and returns the CompletedProcess, with text output."""
-        result = subprocess.run(
-            [self.python, "-m", "agentserver", *map(str, args)],
-            env=self.environ(env),
-            cwd=self.config.parent,
-            input=input or "",
-            capture_output=True,
-            text=True,
-            timeout=START_TIMEOUT,
-        )
+        args, options = list(map(str, args)), {"env": self.environ(env), "cwd": self.config.parent}
+        if self._forks:
+            result = forking.run(args, input or "", START_TIMEOUT, **options)
+        else:
+            result = subprocess.run(
+                [self.python, "-m", "agentserver", *args],
+                input=input or "",
+                capture_output=True,
+                text=True,
+                timeout=START_TIMEOUT,
+                **options,
+            )
         assert not (check and result.returncode), result.stdout + result.stderr
         return result
 
@@ -109,6 +112,10 @@ class Deployment:
         merged = session.clean_environ() | ours | self.env | (extra or {})
         return {name: str(value) for name, value in merged.items() if value is not None}
 
+    @property
+    def _forks(self):
+        return forking.IS_ON and self.python == sys.executable
+
     def _start_services(self, stack):
         services = EmbeddedServices(
             session.scratch_dir(), postgres=self._private_services, durable=self._durable
@@ -125,8 +132,9 @@ class Deployment:
             self.database_uri = session.shared_postgres().uri_of(name)
 
     def _start(self, name, args, env, wait, url=None):
-        command = [self.python, "-m", "agentserver", name, *args]
-        process = Process(name, command, url=url, env=self.environ(env), cwd=self.config.parent)
+        program = [] if self._forks else [self.python, "-m", "agentserver"]
+        options = {"url": url, "forked": self._forks, "env": self.environ(env)}
+        process = Process(name, [*program, name, *args], cwd=self.config.parent, **options)
         self.processes.append(process)
         return process.wait_until_ready() if wait else process
 

@@ -7,6 +7,7 @@ import socket
 import psutil
 
 from agentserver.embedded.child import Child
+from tests.harness import forking
 from tests.harness.session import scratch_dir
 from tests.harness.waiting import eventually
 
@@ -26,12 +27,16 @@ def free_port():
 
 
 class Process:
-    def __init__(self, name, command, *, url=None, **options):
+    def __init__(self, name, command, *, url=None, forked=False, **options):
+        """If `forked`, the command is only the arguments of `agentserver`."""
         self.name = name
         self.url = url
         self.log_path = scratch_dir() / f"{name}.log"
         with self.log_path.open("ab") as log:
-            self._child = Child(command, stdout=log, stderr=log, **options)
+            if forked:
+                self._child = forking.start(command, stdout=log.name, stderr=log.name, **options)
+            else:
+                self._child = Child(command, stdout=log, stderr=log, **options)
         self.pid = self._child.pid
         self._test_began_at = 0
         _started.append(self)
