@@ -5,6 +5,7 @@ or its lifespan made is there for every test.
 """
 
 import time
+from typing import Any
 
 from django.core.cache import cache
 from django.db import connection, transaction
@@ -33,7 +34,7 @@ _TABLES = """
 
 def reset() -> None:
     """Remove every thread. The first call then copies the tables, and later ones restore them."""
-    is_first = not db.execute("SELECT FROM pg_namespace WHERE nspname = %s", [_COPIES])
+    is_first = not _sql("SELECT 1 FROM pg_namespace WHERE nspname = %s", _COPIES)
     if not is_first:
         Cron.objects.update(enabled=False)
     _stop_runs()
@@ -63,25 +64,24 @@ def _delete_threads() -> None:
 
 @transaction.atomic
 def _copy_tables() -> None:
-    with connection.cursor() as cursor:
-        cursor.execute(f"CREATE SCHEMA {_COPIES}")
-        for table, _ in db.execute(_TABLES, [_OF_THE_PROCESSES]):
-            cursor.execute(f"CREATE TABLE {_COPIES}.{table} AS TABLE {table}")
+    _sql(f"CREATE SCHEMA {_COPIES}")
+    for table, _ in _sql(_TABLES, _OF_THE_PROCESSES):
+        _sql(f"CREATE TABLE {_COPIES}.{table} AS TABLE {table}")
 
 
 @transaction.atomic
 def _restore_tables() -> None:
-    copies = "SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = %s"
-    copied = {table for (table,) in db.execute(copies, [_COPIES])}
+    copied = _sql("SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = %s", _COPIES)
     # As a replica, PostgreSQL checks no foreign key, so the order of the tables does not matter.
-    statements = ["SET LOCAL session_replication_role = replica"]
-    for table, columns in db.execute(_TABLES, [_OF_THE_PROCESSES]):
-        statements.append(f"DELETE FROM {table}")
-        if table in copied:
-            statements.append(
-                f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE "
-                f"SELECT {columns} FROM {_COPIES}.{table}"
-            )
+    _sql("SET LOCAL session_replication_role = replica")
+    for table, columns in _sql(_TABLES, _OF_THE_PROCESSES):
+        _sql(f"DELETE FROM {table}")
+        if (table,) in copied:
+            rows = f"SELECT {columns} FROM {_COPIES}.{table}"
+            _sql(f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE {rows}")
+
+
+def _sql(statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
-        for statement in statements:
-            cursor.execute(statement)
+        cursor.execute(statement, parameters or None)
+        return cursor.fetchall() if cursor.description else []
