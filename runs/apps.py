@@ -11,8 +11,9 @@ class RunsConfig(AppConfig):
     name = "runs"
 
     def ready(self) -> None:
+        from agentserver.store.signals import run_writing
         from assistants.signals import deleting_threads
-        from runs import callbacks, operations, signals, telemetry
+        from runs import callbacks, erased, operations, signals, telemetry
         from runs.queue import waits
         from threads.signals import deleting as threads_deleting
 
@@ -22,6 +23,7 @@ class RunsConfig(AppConfig):
         signals.ended.connect(callbacks.queue_webhook)
         signals.ended.connect(telemetry.count_ending)
         signals.ended.connect(waits.after_ending)
+        run_writing.connect(erased.refuse_leftover)
         lifespan.register(_checked_config)
 
 

@@ -23,6 +23,16 @@ def increment(key: str, seconds: int) -> int:
         return 0  # The key went between the two calls.
 
 
+def forget(who: str) -> None:
+    """Remove a caller's counters, whose keys would confirm a guess at who they are."""
+    cache.delete_many([_key(who, minutes_ago) for minutes_ago in range(4)])
+
+
+def _key(who: str, minutes_ago: int = 0) -> str:
+    minute = int(time.time() // 60) - minutes_ago
+    return f"rate:{minute}:{hashlib.sha256(who.encode()).hexdigest()}"
+
+
 class PerCaller(BaseThrottle):
     """Limits each caller's requests per minute. DRF's throttles lose concurrent counts."""
 
@@ -30,8 +40,7 @@ class PerCaller(BaseThrottle):
         if view.public:
             return True
         who = view.caller.identity or request.META.get("REMOTE_ADDR", "")
-        key = f"rate:{int(time.time() // 60)}:{hashlib.sha256(who.encode()).hexdigest()}"
-        return increment(key, 120) <= settings.REQUESTS_PER_MINUTE
+        return increment(_key(who), 120) <= settings.REQUESTS_PER_MINUTE
 
     def wait(self) -> float:
         return 60 - time.time() % 60

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from agentserver.console import filters
 from agentserver.console.models import StaffAction
 from agentserver.console.pages import dashboard, inbox, interruptions, queue, staff, usage, workers  # noqa: F401
+from agentserver.console.privacy import pages  # noqa: F401
 from agentserver.console.tables import TableAdmin
 
 

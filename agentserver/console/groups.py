@@ -12,6 +12,7 @@ from agentserver.project import nameclashes
 AUDITOR, OPERATOR = "Auditor", "Operator"
 
 _FOR_SUPERUSERS = ("admin", "auth", "contenttypes", "core", "sessions")
+_GRANTED_BY_HAND = ("export_user", "erase_user")
 
 
 def grant(app_config: AppConfig, **_: Any) -> None:
@@ -25,6 +26,7 @@ def grant(app_config: AppConfig, **_: Any) -> None:
     viewing = [f"view_{model.model_name}" for model in models]
     acting = [codename for model in models for codename, _ in model.permissions]
     ours = Permission.objects.filter(content_type__app_label=app_config.label)
+    ours = ours.exclude(codename__in=_GRANTED_BY_HAND)
     for name, codenames in ((AUDITOR, viewing), (OPERATOR, viewing + acting)):
         group = Group.objects.get_or_create(name=name)[0]
         group.permissions.add(*ours.filter(codename__in=codenames))

@@ -34,6 +34,8 @@ class StaffAction(models.Model):
             ("pause_queue", "Can pause and resume a graph or a group"),
             ("fire_cron", "Can fire a cron"),
             ("redeliver_webhook", "Can redeliver a webhook"),
+            ("export_user", "Can export all data of a user"),
+            ("erase_user", "Can erase all data of a user"),
         ]
         indexes = [
             models.Index(fields=["at"], name="staffaction_time"),

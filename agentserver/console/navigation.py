@@ -31,6 +31,10 @@ _SECTIONS = {
         ("Audit trail", "runs_transition_changelist", "runs.view_transition"),
         ("Staff actions", "console_staffaction_changelist", "console.view_staffaction"),
     ],
+    "Privacy": [
+        ("Export a user", "export_user", "console.export_user"),
+        ("Erase a user", "erase_user", "console.erase_user"),
+    ],
     "Build": [
         ("Assistants", "assistants_assistant_changelist", "assistants.view_assistant"),
         ("Playground", "playground", "playground.use_playground"),

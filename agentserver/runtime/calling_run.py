@@ -43,6 +43,12 @@ def executing(run_id: UUID, attempt: int) -> Iterator[None]:
         _current.reset(outer)
 
 
+def current() -> UUID | None:
+    """The run that the calling code belongs to, even if that run is over."""
+    run = _current.get(None)
+    return run[0] if run else None
+
+
 def may_be_waiting() -> bool:
     """Whether any run in this process has asked for another run."""
     return bool(_have_called)

@@ -7,12 +7,14 @@ While Redis is down, a read is a miss and a write is dropped.
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import orjson
 from django.core.cache import cache
@@ -21,6 +23,7 @@ from pydantic import ValidationError
 
 from agentserver.db import encryption
 from agentserver.redis import REDIS_FAULTS
+from agentserver.runtime import calling_run
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +34,11 @@ MAX_CACHE_TTL = timedelta(days=1)
 # An entry outlasts its `max_age` by this much, only so that "expired" can be told from "miss".
 _KEPT_AFTER_EXPIRY = timedelta(minutes=5)
 
-# Writes the entry, unless it must replace a certain version and another is there by now.
+# Writes the entry, unless its run is barred, or it must replace a certain version and another is
+# there by now.
 _WRITE = """
 local value, version, lifetime, replaces = unpack(ARGV)
+if redis.call('EXISTS', KEYS[2]) == 1 then return end
 if replaces and replaces ~= (redis.call('HGET', KEYS[1], 'version') or '') then return end
 redis.call('HSET', KEYS[1], 'value', value, 'version', version, 'lifetime', lifetime)
 redis.call('PEXPIRE', KEYS[1], lifetime)
@@ -162,6 +167,25 @@ def _redis_key(kind: str, key: object) -> str:
     return str(cache.make_key(f"app:{kind}:{digest}"))
 
 
+def empty(barring: Iterable[UUID]) -> None:
+    """Remove every entry, and for a day drop what the code of these runs writes."""
+    client = get_redis_connection()
+    with client.pipeline(transaction=False) as pipeline:
+        for run_id in barring:
+            pipeline.set(_bar_key(run_id), 1, ex=MAX_CACHE_TTL)
+        pipeline.execute()
+    start = re.sub(r"[][*?\\]", r"\\\g<0>", str(cache.make_key("app:")))
+    cursor = None
+    while cursor != 0:
+        cursor, keys = client.scan(cursor or 0, f"{start}*", 1000)
+        if keys:
+            client.unlink(*keys)
+
+
+def _bar_key(run_id: UUID | None) -> str:
+    return str(cache.make_key(f"barred:{run_id}"))
+
+
 class _Entry(NamedTuple):
     value: Any
     version: bytes
@@ -183,12 +207,12 @@ def _write(key: str, value: bytes, lifetime: timedelta, replaces: bytes | None =
     milliseconds = math.ceil(lifetime / timedelta(milliseconds=1))
     condition = [] if replaces is None else [replaces]
     arguments = [encryption.seal(value), uuid4().hex, milliseconds, *condition]
-    get_redis_connection().eval(_WRITE, 1, key, *arguments)
+    get_redis_connection().eval(_WRITE, 2, key, _bar_key(calling_run.current()), *arguments)
 
 
 async def _in_thread(command: Callable[..., T], *arguments: Any) -> T | None:
     try:
-        return await asyncio.wrap_future(_threads.submit(command, *arguments))
+        return await asyncio.wrap_future(_threads.submit(copy_context().run, command, *arguments))
     except REDIS_FAULTS as error:
         logger.warning("The cache is unavailable: %s", error)
         return None

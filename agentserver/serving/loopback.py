@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import httpx
 from starlette.types import Message, Scope
 
-from agentserver import compat
+from agentserver import compat, db
 from agentserver.auth import callers
 from agentserver.auth.callers import UNRESTRICTED, Caller, acting_for
 from agentserver.background import eventloop
@@ -16,6 +16,7 @@ from agentserver.background.lifespan import Role
 from agentserver.node.web import Fetches
 from agentserver.runtime import calling_run
 from agentserver.serving import authentication, middleware
+from runs import erased
 
 T = TypeVar("T")
 
@@ -38,6 +39,8 @@ class Transport(httpx.AsyncBaseTransport):
         self._role = role
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if request.method != "GET" and calling_run.current():
+            await db.run(db.retry_during_outage, erased.refuse_leftover)
         exchange = _Exchange(await request.aread())
         scope = authentication.identified(_scope(request), self._caller())
         try:

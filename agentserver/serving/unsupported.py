@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 _READ = {"graphs", "dependencies", "env", "auth", "http", "store", "checkpointer", "webhooks"}
 _READ |= {"encryption", "invocations", "ui", "ui_config", "priority", "limits", "costs", "runs"}
+_READ |= {"privacy"}
 _FOR_IMAGES = {"$schema", "python_version", "node_version", "api_version", "base_image", "source"}
 _FOR_IMAGES |= {"image_distro", "pip_config_file", "pip_installer", "dockerfile_lines"}
 _FOR_IMAGES |= {"keep_pkg_tools", "_INTERNAL_docker_tag"}

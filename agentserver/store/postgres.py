@@ -6,7 +6,8 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from typing import Any
 
-from django.db import transaction
+from django.conf import settings
+from django.db import connection, transaction
 from langgraph.store.base import (
     BaseStore,
     GetOp,
@@ -21,7 +22,8 @@ from langgraph.store.base import (
 
 from agentserver import compat, db
 from agentserver.encoding import storable
-from agentserver.store import config, items, vectors
+from agentserver.runtime import calling_run
+from agentserver.store import config, items, signals, vectors
 from agentserver.store.embedding import Embedded, Embedder
 from agentserver.store.errors import InvalidOperation
 from agentserver.store.models import StoreItem, item_id
@@ -79,7 +81,15 @@ class _Batch:
 
     def perform(self) -> list[Result]:
         results = [self._read(op) for op in self.ops]
-        with transaction.atomic() if self.texts or len(self.puts) > 1 else nullcontext():
+        by_a_run = bool(self.puts and calling_run.current())
+        is_nested = connection.in_atomic_block
+        with (
+            transaction.atomic() if by_a_run or self.texts or len(self.puts) > 1 else nullcontext()
+        ):
+            if by_a_run:
+                if not is_nested:  # A project's own transaction may idle for as long as it likes.
+                    db.evaluate(db.IdleTransactionLimit(settings.LEASE_SECONDS))
+                signals.run_writing.send(StoreItem)
             items.write(self.puts)
             if self.texts:
                 vectors.replace(self.embedded.of(self.texts))

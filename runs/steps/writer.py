@@ -17,7 +17,9 @@ from django.db import connection, transaction
 from agentserver import db
 from agentserver.db import DATABASE_FAULTS
 from agentserver.encoding import Json, dumps
+from runs import erased
 from runs.models import DEFAULT_GROUP, Run
+from runs.queue.priority import LONGEST_GROUP
 from runs.steps.usage import Usage
 
 logger = logging.getLogger(__name__)
@@ -59,6 +61,25 @@ _WITH_STEPS = f"""
 """
 _STEPS_ALONE = f"{_WITH_STEPS} SELECT"
 
+TOTAL_KEY = """
+    encode(substr(sha256(convert_to(
+        (user_id, fairness_group, assistant_id, graph_id, model, provider)::text, 'UTF8'
+    )), 1, 16), 'hex')::uuid
+"""
+
+# A call that ends after its user was erased is counted under the pseudonym.
+_NAMED = f"""
+    SELECT run_id, attempt, number, COALESCE(pseudonym, user_id) AS user_id,
+        COALESCE(
+            replace(fairness_group, left(user_id, {LONGEST_GROUP}), pseudonym), fairness_group
+        ) AS fairness_group,
+        assistant_id, graph_id, model, provider, input_tokens, output_tokens, cached_tokens,
+        reasoning_tokens, cost_usd
+    FROM given LEFT JOIN LATERAL (
+        {erased.pseudonym_sql("given.run_id AND given.run_id NOT IN (SELECT run_id FROM present)")}
+    ) erased ON true
+"""
+
 # Only a call that is new adds to a total, so the statement is safe to repeat. Every worker updates
 # the totals, in the same order and in no transaction, so a frozen one holds up no other.
 _STEPS_AND_CALLS = f"""
@@ -82,16 +103,13 @@ _STEPS_AND_CALLS = f"""
     INSERT INTO run_steps_usagetotal AS total (day, key, user_id, fairness_group, assistant_id,
         graph_id, model, provider, calls, unpriced_calls, unmeasured_calls, input_tokens,
         output_tokens, cached_tokens, reasoning_tokens, cost_usd)
-    SELECT (now() AT TIME ZONE 'UTC')::date,
-        encode(substr(sha256(convert_to(
-            (user_id, fairness_group, assistant_id, graph_id, model, provider)::text, 'UTF8'
-        )), 1, 16), 'hex')::uuid AS key,
+    SELECT (now() AT TIME ZONE 'UTC')::date, {TOTAL_KEY} AS key,
         user_id, fairness_group, assistant_id, graph_id, model, provider,
         count(*), count(*) - count(cost_usd), count(*) - count(input_tokens),
         COALESCE(sum(input_tokens), 0), COALESCE(sum(output_tokens), 0),
         COALESCE(sum(cached_tokens), 0), COALESCE(sum(reasoning_tokens), 0),
         COALESCE(sum(cost_usd), 0)
-    FROM given JOIN new USING (run_id, attempt, number)
+    FROM ({_NAMED}) named JOIN new USING (run_id, attempt, number)
     GROUP BY user_id, fairness_group, assistant_id, graph_id, model, provider
     ORDER BY key
     ON CONFLICT (day, key) DO UPDATE SET

@@ -75,7 +75,9 @@ def test_auditors_only_view_and_operators_also_act():
         for name in ("Auditor", "Operator")
     )
     assert all(name.startswith("view_") for name in auditor) and "view_transition" in auditor
-    assert operator >= auditor | {name for name, _ in StaffAction._meta.permissions}
+    by_hand = {"export_user", "erase_user"}
+    assert operator >= auditor | {name for name, _ in StaffAction._meta.permissions} - by_hand
+    assert not by_hand & operator
     assert not {"view_user", "change_user", "view_secret", "add_apikey"} & operator
 
 

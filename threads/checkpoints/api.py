@@ -15,6 +15,7 @@ from threads.checkpoints import config, deletion, maintenance, measuring, portab
 from threads.checkpoints.draft import DraftSaver
 from threads.checkpoints.external import ExternalSaver
 from threads.checkpoints.fence import Fence, LeaseLost, Listener
+from threads.checkpoints.models import PendingDeletion
 from threads.checkpoints.run_saver import RunSaver
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "is_blank",
     "keep_from",
     "keep_latest",
+    "purge",
     "require",
     "roll_back",
     "start_afresh",
@@ -88,6 +90,15 @@ def delete_threads(thread_ids: Iterable[UUID | str]) -> None:
         deletion.enqueue(doomed)
     else:
         maintenance.delete_threads(doomed)
+
+
+def purge(thread_ids: Iterable[UUID | str]) -> None:
+    """Delete checkpoints without deferral, and those that an earlier backend left here too."""
+    doomed = [str(thread_id) for thread_id in thread_ids]
+    if _external():
+        delete_threads(doomed)
+    PendingDeletion.objects.filter(pk__in=doomed).delete()
+    maintenance.delete_threads(doomed)
 
 
 def start_afresh(thread_id: UUID | str) -> None:

@@ -1,0 +1,1 @@
+"""Exporting and erasing all that the server holds for one user. See docs/privacy.md."""
