@@ -92,6 +92,37 @@ def jump_targets(pending_writes: Any) -> set[str]:
     return nodes
 
 
+def nodes_seen(checkpoint: Any) -> set[str]:
+    """The nodes that have run on a checkpoint's thread, or are about to."""
+    named = {*checkpoint["versions_seen"], *scheduled_nodes(checkpoint)}
+    return named - {"__start__", "__input__", "__interrupt__"}
+
+
+def given_metadata(metadata: Any) -> dict[str, Any]:
+    """The values in a checkpoint's metadata that came from the caller's config."""
+    return {
+        key: value
+        for key, value in metadata.items()
+        if isinstance(value, str | int | float)
+        and key not in ("source", "step", "delta_writes_versioned")
+        and not key.startswith(("langgraph_", "lc_", "ls_", "checkpoint_", "__"))
+    }
+
+
+def keeps_sends_apart(checkpoint: Any) -> bool:
+    """Whether a checkpoint is from before LangGraph 0.5, when sends became a channel."""
+    return checkpoint["v"] < 4
+
+
+def adopt_sends(checkpoint: Any, parents_writes: Sequence[tuple[str, Any]]) -> None:
+    """Move such a checkpoint's sends into their channel, as the stock savers do on reading it."""
+    written = [value for channel, value in parents_writes if channel == "__pregel_tasks"]
+    if sends := checkpoint.pop("pending_sends", None) or written:
+        versions = checkpoint["channel_versions"]
+        checkpoint["channel_values"]["__pregel_tasks"] = sends
+        versions["__pregel_tasks"] = max(versions.values())
+
+
 def interrupt_ids(task_namespace: str, answered: int) -> set[str]:
     """The ids that a task's next interrupt may have. Older versions give all of them the first."""
     names = task_namespace, f"{task_namespace}|{answered}"
@@ -114,6 +145,44 @@ def unwrap_overwrite(update: Any) -> tuple[bool, Any]:
     if isinstance(update, _optional("langgraph.types", "Overwrite", ())):
         return True, update.value
     return False, update
+
+
+# Making a checkpoint from a state.
+
+
+def trigger_of(node: str) -> str:
+    """The channel that schedules a node."""
+    return node if node == "__start__" else f"branch:to:{node}"
+
+
+def is_sent(task_path: Sequence[Any]) -> bool:
+    """Whether a task came from a `Send` or a call, and so has an argument of its own."""
+    return "__pregel_push" in task_path[:1]
+
+
+def gathers_branches(name: str, channel: Any) -> bool:
+    return is_join_channel(name) or type(channel).__name__.endswith("AfterFinish")
+
+
+def checkpoint_of(
+    checkpoint_id: str, made_at: str, *, step: int, values: dict[str, Any], just_ran: list[str]
+) -> dict[str, Any]:
+    """A checkpoint whose channels are all new. An edit takes `just_ran` for its default node."""
+    version, earlier = f"{step + 3:010}.0", f"{step + 2:010}.0"
+    return {
+        "v": 4,
+        "id": checkpoint_id,
+        "ts": made_at,
+        "channel_values": values,
+        "channel_versions": dict.fromkeys([*values, *map(trigger_of, just_ran)], version),
+        "versions_seen": {node: {trigger_of(node): earlier} for node in just_ran},
+        "updated_channels": None,
+    }
+
+
+def with_whole_values(metadata: dict[str, Any]) -> dict[str, Any]:
+    """The metadata for a checkpoint that holds even its delta channels whole."""
+    return {k: v for k, v in metadata.items() if k != "counters_since_delta_snapshot"}
 
 
 # Features that a client can ask for.
@@ -224,6 +293,7 @@ def _absent(name: str) -> type:
 _SERDE_TYPES = "langgraph.checkpoint.serde.types"
 DeltaSnapshot: Any = _optional(_SERDE_TYPES, "_DeltaSnapshot", _absent("DeltaChannel"))
 TranscriptWrite: Any = _optional(_SERDE_TYPES, "_TranscriptWrite", _absent("transcript"))
+DELTA_SNAPSHOT_CODE = _optional("langgraph.checkpoint.serde.jsonplus", "EXT_DELTA_SNAPSHOT")
 
 PACKED_CHANNEL_NAMES = b"\xafbranch:to:model\xafbranch:to:tools\xae__pregel_tasks"
 """Part of what stored checkpoints are compressed with. It stays, whatever LangGraph renames."""

@@ -145,6 +145,7 @@ INSTALLED_APPS = [
     "agentserver.console.playground",
     "agentserver.console.search",
     "agentserver.console.tools",
+    "agentserver.importing",
     "agentserver.console.apps.SiteConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",

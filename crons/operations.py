@@ -48,6 +48,15 @@ def create(caller: Caller, thread_id: UUID | None, given: Json) -> Cron:
     return cron
 
 
+def configure(cron: Cron, given: Json) -> None:
+    """Set up an unsaved cron from a validated `CronCreate`, with no handler asked."""
+    _apply(cron, _handler_value(given))
+    _check_payload(cron)
+    schedule.refuse_if_ambiguous(cron.schedule)
+    due = schedule.next_due(cron.schedule, cron.timezone, db.now())
+    cron.next_run_date = firing.unless_ended(cron, due)
+
+
 def readable(caller: Caller, cron_id: UUID) -> Cron:
     """Get a cron that the caller may read, or raise `NotFound`."""
     allowed = caller.authorize("crons", "read", {"cron_id": cron_id})

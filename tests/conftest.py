@@ -1,8 +1,10 @@
 """Starts PostgreSQL, Valkey and Django before any test module is imported."""
 
 from contextlib import ExitStack
+from uuid import uuid4
 
 import httpx
+import psycopg
 import pytest
 from langgraph_sdk import get_sync_client
 
@@ -60,3 +62,13 @@ def http(url):
 @pytest.fixture
 def thread_id(client):
     return client.threads.create()["thread_id"]
+
+
+@pytest.fixture
+def source_uri():
+    """An empty database, for what an import reads."""
+    name = f"source_{uuid4().hex}"
+    with psycopg.connect(session.shared_postgres().uri, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    yield session.shared_postgres().uri_of(name)
+    session.drop_database(name)

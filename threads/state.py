@@ -56,9 +56,9 @@ async def aread(
         return found
 
 
-async def summarize(thread_id: UUID, config: Json, user: User | None) -> Summary:
+async def summarize(thread_id: UUID, config: Json, user: User | None, saver: Any = None) -> Summary:
     """The state that a run left when it did not get to its end."""
-    async with _opened(thread_id, config, user, "threads.read") as (graph, head):
+    async with _opened(thread_id, config, user, "threads.read", saver) as (graph, head):
         snapshot = await snapshot_of(graph, head)
         if not (base := await graph.checkpointer.aget_tuple(head)):
             return Summary.of(snapshot)
@@ -105,9 +105,11 @@ async def snapshot_of(graph: Graph, config: Any, *, subgraphs: bool = False) -> 
     return await graph.state(_at(config, found.config["configurable"]), subgraphs=subgraphs)
 
 
-async def nodes(thread_id: UUID, config: Json, user: User | None) -> tuple[list[str], list[str]]:
+async def nodes(
+    thread_id: UUID, config: Json, user: User | None, saver: Any = None
+) -> tuple[list[str], list[str]]:
     """The nodes of this config's graph, and those that the thread waits at and it lacks."""
-    async with _opened(thread_id, config, user, "threads.read") as (graph, head):
+    async with _opened(thread_id, config, user, "threads.read", saver) as (graph, head):
         base = await graph.checkpointer.aget_tuple(head)
         recent = await stored.since(graph.checkpointer, base) if base else None
         return list(graph.outline.nodes), stored.missing_nodes(graph, recent) if recent else []

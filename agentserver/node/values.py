@@ -65,7 +65,7 @@ class Decoder:
             case "first":
                 return self._remembered.setdefault(given["number"], given["value"])
             case "message":
-                return _message(given["type"], given["fields"])
+                return message(given["type"], given["fields"])
             case "send":
                 return Send(given["node"], given.get("args"))
             case "command":
@@ -83,7 +83,8 @@ def _with_content(like: Any, content: Any) -> Any:
     return chunk
 
 
-def _message(type_: str, fields: Json) -> messages.BaseMessage:
+def message(type_: str, fields: Json) -> messages.BaseMessage:
+    """A message of LangChain.js, from its type and fields."""
     kind = _MESSAGES.get(type_, messages.ChatMessage)
     fields = {name: value for name, value in fields.items() if value is not None}
     if kind is messages.RemoveMessage:

@@ -44,7 +44,7 @@ def newest(op: SearchOp) -> list[StoreItem]:
 
 def refresh(rows: Iterable[StoreItem]) -> None:
     """Restart the TTL of the items that have one."""
-    if ids := [row.pk for row in rows if row.ttl is not None]:
+    if ids := [each.pk for each in rows if each.ttl is not None]:
         # Whoever holds an item's lock is renewing or removing it already.
         free = StoreItem.objects.filter(pk__in=ids).select_for_update(skip_locked=True, no_key=True)
         with transaction.atomic():
@@ -59,7 +59,7 @@ def write(puts: Mapping[UUID, PutOp]) -> None:
         live = StoreItem.objects.live().filter(pk__in=written)
         created = dict(live.values_list("pk", "created_at"))
         StoreItem.objects.bulk_create(
-            [_row(pk, puts[pk], created.get(pk)) for pk in written],
+            [row(pk, puts[pk], created.get(pk)) for pk in written],
             update_conflicts=True,
             unique_fields=["id"],
             update_fields=_REPLACED,
@@ -94,7 +94,7 @@ def sweep() -> int:
             return total
 
 
-def _row(pk: UUID, op: PutOp, created_at: datetime | None) -> StoreItem:
+def row(pk: UUID, op: PutOp, created_at: datetime | None) -> StoreItem:
     ttl = None if op.ttl is None else timedelta(minutes=op.ttl)
     return StoreItem(
         id=pk,

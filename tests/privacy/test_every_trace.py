@@ -38,7 +38,7 @@ REMOVED = {
 RENAMED = {"runs_transition", "run_steps_usagetotal", "console_staffaction"}
 ONLY_IDS_AND_COUNTS = {
     *("runs_lease", "runs_wait", "runs_claimcounter", "runs_workerprocess", "run_steps_inflight"),
-    *("console_runtally", "console_search_progress"),
+    *("console_runtally", "console_search_progress", "importing_imported"),
 }
 OF_STAFF_OR_THE_SERVER = {
     *("auth_user", "auth_group", "auth_permission", "auth_user_groups", "auth_group_permissions"),

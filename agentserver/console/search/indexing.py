@@ -60,6 +60,14 @@ def catch_up(source: Source) -> None:
         _unchanged(source).filter(complete_until=before).update(complete_until=until)
 
 
+def index_now(source: Source, row_ids: list[UUID]) -> None:
+    """Index rows that were written with a time in the past, which `catch_up` would not find."""
+    while _progress(source) and (batch := dict(_stale(source, None).filter(pk__in=row_ids))):
+        if _index(source, batch):
+            return
+        time.sleep(0.1)  # A scheduler is writing to the index.
+
+
 def _progress(source: Source) -> Progress:
     """The table's progress. It starts afresh when encryption has been turned on or off."""
     wanted = {"with_state": not source.is_encrypted(), "complete_until": None}

@@ -43,6 +43,10 @@ class PythonGraph(Graph):
         self._pregel, self._nested = bound, nested
 
     @property
+    def pregel(self) -> Any:
+        return self._pregel
+
+    @property
     def checkpointer(self) -> BaseCheckpointSaver:
         return self._pregel.checkpointer
 

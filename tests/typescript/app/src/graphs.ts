@@ -6,6 +6,7 @@ import {
   entrypoint,
   interrupt,
   MessagesDeltaValue,
+  Send,
   START,
   StateGraph,
   StateSchema,
@@ -128,4 +129,11 @@ export const functional = entrypoint("functional", async ({ number }) => ({
 export const delta = new StateGraph(new StateSchema({ messages: MessagesDeltaValue }))
   .addNode("count", ({ messages }) => ({ messages: [new AIMessage(`${messages.length}`)] }))
   .addEdge(START, "count")
+  .compile();
+
+export const fanning = new StateGraph(State)
+  .addNode("handle", ({ given: { word } }) => ({ log: [word === "ask" ? interrupt(word) : word] }))
+  .addConditionalEdges(START, () =>
+    ["one", "ask"].map((word) => new Send("handle", { given: { word } })),
+  )
   .compile();

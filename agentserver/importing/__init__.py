@@ -1,0 +1,1 @@
+"""`agentserver import`: bringing the data of another server or saver here."""

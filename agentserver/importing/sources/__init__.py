@@ -1,0 +1,1 @@
+"""What can be imported from. Nothing here writes anywhere."""
