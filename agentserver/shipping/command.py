@@ -51,6 +51,7 @@ def write(options: Mapping[str, Any]) -> None:
             names = ", ".join(path.name for path in taken)
             raise ConfigError(f"Nothing was written. Pass --force to replace {names}.")
         for path in changed:
+            path.unlink(missing_ok=True)  # An ignore file may be a link to .gitignore.
             path.write_bytes(contents[path])
     except OSError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}") from None

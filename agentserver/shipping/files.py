@@ -75,7 +75,8 @@ def _copies(image: Image) -> Iterator[str]:
         yield f"COPY --chown={_USER}:{_USER} {json.dumps(pair, ensure_ascii=False)}"
     yield f'WORKDIR "{image.inside(image.project.root)}"'
     if (name := image.ignore_file.name) != ".dockerignore":
-        problem = shlex.quote(f"This builder has not applied {name}, which keeps secrets out.")
+        problem = shlex.quote(f"{name} was not applied. Name it with --ignorefile.")
+        yield "# A builder that does not read this file would let secrets into the image."
         yield f"RUN test ! -e {name} || {{ echo {problem}; exit 1; }}"
 
 

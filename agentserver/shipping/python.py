@@ -2,8 +2,10 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from agentserver.project import Project, local_path
 from agentserver.project.env import ConfigError
@@ -19,6 +21,7 @@ _LIST_DEPENDENCIES = (
     'print(*tomllib.load(sys.stdin.buffer)["project"].get("dependencies", []), sep="\\n")'
 )
 _UNREAD_LOCKS = ("poetry.lock", "pdm.lock", "Pipfile.lock", "pylock.toml")
+_IS_PACKAGE = ("tool.uv.package", "tool.poetry.package-mode")
 _GIT = re.compile(r"git\+|\bgit\s*=")
 _INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[\s=]*(?!\w+://)(\S.*)")
 _LOCAL = re.compile(r"(?:(?:-e|-f|--editable|--find-links)[\s=]*)?(?:file:)?([./][^[;]*)")
@@ -33,7 +36,9 @@ class Packages:
     hashed: list[Path] = field(default_factory=list)
     """Requirements files with hashes. Like a lock, each is installed on its own."""
     requirements: list[Path] = field(default_factory=list)
-    editable: list[Path] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)
+    not_editable: set[Path] = field(default_factory=set)
+    """Folders that a manifest asks for as ordinary packages. uv refuses to have one both ways."""
     unbuilt: list[Path] = field(default_factory=list)
     """Each `pyproject.toml` that lists dependencies, and is not a package itself."""
     names: list[str] = field(default_factory=list)
@@ -63,7 +68,7 @@ class Packages:
             if listed.is_file():
                 self.warnings.append(f"{listed} is not installed, since uv.lock is")
             return
-        if folder in self.editable or manifest in self.unbuilt:
+        if folder in self.folders or manifest in self.unbuilt:
             return
         for name in (*_UNREAD_LOCKS, "uv.lock"):
             if (folder / name).is_file():
@@ -81,19 +86,26 @@ class Packages:
         is_buildable = "build-system" in document or (folder / "setup.py").is_file()
         if not is_buildable and "project" not in document:
             return
+        says = (paths.lookup(document, key) for key in _IS_PACKAGE)
+        is_package = False not in says
+        lists_them = "project" in document and "dependencies" not in (
+            paths.lookup(document, "project.dynamic") or []
+        )
         # An application's folder is seldom laid out so that setuptools could guess its package.
-        is_application = folder == self.root and not is_buildable
-        if paths.lookup(document, "tool.uv.package") is False or (
-            is_application and "dependencies" not in document["project"].get("dynamic", [])
-        ):
+        if lists_them and (not is_package or (folder == self.root and not is_buildable)):
             self.unbuilt.append(manifest)
-        else:
-            self.editable.append(folder)
+        elif is_package:
+            self.folders.append(folder)
+        elif not (folder / "requirements.txt").is_file():
+            raise ConfigError(f"{manifest} is not a package. Export its lock as requirements.txt.")
         self.needs_git |= bool(_GIT.search(paths.read_text(manifest)))
-        for table in ("tool.uv.sources", "tool.poetry.dependencies"):
-            for name, source in (paths.lookup(document, table) or {}).items():
-                if name != SERVER and (written := paths.lookup(source, "path")):
-                    self._add_local(paths.resolve(folder, written, manifest))
+        for name, source in _sources(document):
+            if paths.lookup(source, "workspace"):
+                raise ConfigError(f"{manifest}: {name} is in a workspace, which needs its uv.lock")
+            if written := paths.lookup(source, "path"):
+                self._add_local(path := paths.resolve(folder, written, manifest))
+                if not source.get("editable"):
+                    self.not_editable.add(path)
 
     def _add_local(self, path: Path) -> None:
         """Name a path that a manifest points at, or pip would look its package up by name."""
@@ -117,6 +129,14 @@ class Packages:
                 # Installers take these from the working directory, and not from the file's.
                 self.needed.append(paths.resolve(self.root, local[1], file))
         return text
+
+
+def _sources(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Where a `pyproject.toml` says that each dependency, other than the server, comes from."""
+    for table in ("tool.uv.sources", "tool.poetry.dependencies"):
+        for name, given in (paths.lookup(document, table) or {}).items():
+            choices = given if isinstance(given, list) else [given]
+            yield from ((name, source) for source in choices if name != SERVER)
 
 
 def find(project: Project, config: ImageConfig) -> Packages:
@@ -189,7 +209,9 @@ def unlocked_arguments(packages: Packages, *, uses_uv: bool) -> tuple[list[str],
             file = listing
         arguments.append(f"--requirement {file}")
     arguments += [f"--requirement {paths.quoted(each, root)}" for each in packages.requirements]
-    arguments += [f"--editable {paths.quoted(each, root)}" for each in packages.editable]
+    for folder in packages.folders:
+        flag = "" if folder in packages.not_editable else "--editable "
+        arguments.append(flag + paths.quoted(folder, root))
     return preparation, [*arguments, *map(shlex.quote, packages.names)]
 
 

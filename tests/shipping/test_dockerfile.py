@@ -43,7 +43,8 @@ def copies(lines):
 
 
 def test_it_needs_no_database_imports_nothing_and_overwrites_only_when_asked(tmp_path):
-    project(tmp_path, {"env": {"DJANGO_SETTINGS_MODULE": "agent"}}, {".dockerignore": "mine"})
+    project(tmp_path, {"env": {"DJANGO_SETTINGS_MODULE": "agent"}}, {".gitignore": "mine"})
+    (tmp_path / ".dockerignore").symlink_to(".gitignore")
     before = set(tmp_path.iterdir())
     refused = dockerfile(tmp_path)
     assert refused.returncode == 1 and "--force to replace .dockerignore" in refused.stderr
@@ -51,6 +52,7 @@ def test_it_needs_no_database_imports_nothing_and_overwrites_only_when_asked(tmp
 
     forced = dockerfile(tmp_path, "--force")
     assert (forced.returncode, forced.stderr) == (0, "")
+    assert (tmp_path / ".gitignore").read_text() == "mine"
     again = dockerfile(tmp_path, "--compose")
     assert again.stdout.count("Unchanged") == 3 and "Wrote compose.yaml" in again.stdout
 
@@ -199,6 +201,19 @@ def test_what_cannot_work_is_refused_by_name(tmp_path, generate, config, flags, 
     with pytest.raises(ConfigError, match=named):
         generate(tmp_path, *flags)
     assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("pyproject", "named"),
+    [
+        (manifest("a", "b", more="[tool.uv.sources]\nb = [{workspace = true}]"), "uv.lock"),
+        ("[build-system]\n[tool.poetry]\npackage-mode = false", "requirements.txt"),
+        ("[project", "not valid TOML"),
+    ],
+)
+def test_a_manifest_that_cannot_be_installed_is_refused(tmp_path, generate, pyproject, named):
+    with pytest.raises(ConfigError, match=named):
+        generate(project(tmp_path, files={"pyproject.toml": pyproject}))
 
 
 def test_a_named_server_takes_the_place_of_the_wheel(tmp_path, generate):

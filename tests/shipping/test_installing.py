@@ -52,7 +52,9 @@ def make_package(folder, name, *requires):
     """A package whose backend hands over a wheel that is already there."""
     built = make_wheel(write(folder, {"pyproject.toml": ""}), name, "1", requires).name
     backend = "import shutil\ndef build_editable(to, *_, **__):\n"
-    backend += f"    shutil.copy({built!r}, to)\n    return {built!r}\n"
+    backend += (
+        f"    shutil.copy({built!r}, to)\n    return {built!r}\nbuild_wheel = build_editable\n"
+    )
     write(
         folder, {"pyproject.toml": manifest(name, *requires, more=BACKEND), "backend.py": backend}
     )
@@ -107,12 +109,14 @@ FITTED = {"agentserver": "1", "langgraph": "1.0", "helper": "1", "web": "1"}
 @INSTALLERS
 def test_every_kind_of_dependency_is_installed_and_the_server_fits_them(builder, config):
     make_package(builder.top / "a lib", "shared", "helper<2")
-    files = {"pyproject.toml": manifest("app", "agentserver", "shared")}
+    sources = '[tool.uv.sources]\nshared = {path = "../a lib"}\nagentserver = {path = "/absent"}'
+    files = {"pyproject.toml": manifest("app", "agentserver", "shared", more=sources)}
     files["tools/requirements.txt"] = "langgraph<1.1"
-    dependencies = {"dependencies": [".", "../a lib", "./tools", "named>=1"]}
+    make_package(builder.top / "app/own", "own")
+    dependencies = {"dependencies": [".", "./tools", "own", "named>=1"]}
     app = project(builder.top / "app", config | dependencies, files)
     command.main([])
-    assert builder.install(app) == FITTED | {"shared": "1", "named": "1"}
+    assert builder.install(app) == FITTED | {"shared": "1", "own": "1", "named": "1"}
 
 
 @INSTALLERS
