@@ -372,6 +372,34 @@ def authenticate_handler(rules: Auth) -> Any:
     return rules._authenticate_handler
 
 
+_Encryption: Any = _optional("langgraph_sdk", "Encryption")
+_EncryptionContext: Any = _optional("langgraph_sdk", "EncryptionContext")
+
+
+def encryption_handlers(rules: Any) -> dict[str, Any] | None:
+    """The functions of an `Encryption`, by the name of their decorator. None if it is not one."""
+    if not (_Encryption and isinstance(rules, _Encryption)):
+        return None
+    if getattr(rules, "_json_encryptors", None) or getattr(rules, "_json_decryptors", None):
+        raise ConfigError("encryption.path: give one pair of JSON handlers, which reads ctx.model")
+    found = {
+        "encrypt.blob": rules._blob_encryptor,
+        "decrypt.blob": rules._blob_decryptor,
+        "encrypt.json": rules._json_encryptor,
+        "decrypt.json": rules._json_decryptor,
+        "context": getattr(rules, "_context_handler", None),
+    }
+    return {name: handler for name, handler in found.items() if handler}
+
+
+def encryption_context(model: str | None, field: str | None, metadata: dict[str, Any]) -> Any:
+    """What an encryption handler gets as `ctx`. The first versions have no `field`."""
+    context = _EncryptionContext(model=model, metadata=metadata)
+    with suppress(AttributeError):
+        context.field = field
+    return context
+
+
 Priority: Any = _optional("langgraph_sdk", "Priority")
 PriorityContext: Any = _optional("langgraph_sdk", "PriorityContext")
 

@@ -131,6 +131,7 @@ TIME_ZONE = "UTC"
 INSTALLED_APPS = [
     "agentserver",
     "agentserver.auth",
+    "agentserver.db.encryption",
     "agentserver.store",
     "assistants",
     "threads",

@@ -5,7 +5,7 @@ import uuid
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 
-from agentserver.db.fields import JsonField
+from agentserver.db.fields import DocumentField, JsonField
 from agentserver.db.keys import ShortId
 
 VERSIONED_FIELDS = ("graph_id", "name", "description", "config", "context", "metadata", "version")
@@ -17,9 +17,9 @@ class Definition(models.Model):
     graph_id = models.TextField()
     name = models.TextField()
     description = models.TextField(null=True)
-    config = JsonField(default=dict)
-    context = JsonField(default=dict)
-    metadata = JsonField(default=dict)
+    config = DocumentField(default=dict)
+    context = DocumentField(default=dict)
+    metadata = DocumentField(default=dict)
     version = models.IntegerField(default=1)
     created_at = models.DateTimeField(auto_now_add=True)
 

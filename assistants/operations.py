@@ -12,7 +12,7 @@ from django.db.models import Max, QuerySet
 from agentserver import graphs, project
 from agentserver.api.errors import Conflict, Invalid, NotFound
 from agentserver.auth.callers import Caller
-from agentserver.db import prepared
+from agentserver.db import encryption, prepared
 from agentserver.encoding import Json
 from agentserver.graphs import runconfig
 from assistants import signals
@@ -64,6 +64,7 @@ def matching(caller: Caller, filters: Json) -> QuerySet[Assistant]:
         found = found.filter(graph_id=graph_id)
     if name := filters.get("name"):
         found = found.filter(name__icontains=name)
+    encryption.require_searchable("assistant", "metadata", value["metadata"])
     return found.filter(metadata__contains=value["metadata"]) if value["metadata"] else found
 
 
@@ -181,7 +182,9 @@ def _authorized(
 @contextmanager
 def _locked(among: QuerySet[Assistant], reference: str | UUID) -> Iterator[Assistant]:
     with transaction.atomic():
-        yield _get(among.select_for_update(no_key=True), id_of(reference))
+        assistant = _get(among.select_for_update(no_key=True), id_of(reference))
+        encryption.adopt(assistant.metadata)
+        yield assistant
 
 
 def _get(among: QuerySet[Assistant], assistant_id: UUID) -> Assistant:

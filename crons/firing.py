@@ -14,7 +14,8 @@ from rest_framework.exceptions import APIException
 from agentserver import db
 from agentserver.api.errors import describe_error
 from agentserver.auth.callers import Caller, User
-from agentserver.db import DATABASE_FAULTS
+from agentserver.db import DATABASE_FAULTS, encryption
+from agentserver.db.fields import open_fields
 from agentserver.encoding import Json, storable
 from agentserver.telemetry import metrics
 from crons import schedule
@@ -51,7 +52,8 @@ def fire_due() -> None:
     """
     due = list(_due().order_by("next_run_date").values_list("pk", flat=True))
     for start in range(0, len(due), _BATCH):
-        crons = _due().filter(pk__in=due[start : start + _BATCH])
+        with encryption.without_keys():  # So that one tenant's lost key stops only its own crons.
+            crons = list(_due().filter(pk__in=due[start : start + _BATCH]))
         _fire_batch({cron.pk: _Firing(cron, _request_or_error(cron)) for cron in crons})
 
 
@@ -73,7 +75,12 @@ def start_run(cron: Cron, staff: str = "", queued_as: Json | None = None) -> Run
     `staff` names who fired it by hand, and `queued_as` is its `priority_settings`.
     """
     request = _request(cron, staff)
-    return admission.commit(replace(request, priority_settings=queued_as) if staff else request)
+    return _admit(cron, replace(request, priority_settings=queued_as) if staff else request)
+
+
+def _admit(cron: Cron, request: admission.Authorized) -> Run:
+    with encryption.under(encryption.context_of(cron.metadata)):
+        return admission.commit(request)
 
 
 def _request(cron: Cron, staff: str = "") -> admission.Authorized:
@@ -86,6 +93,7 @@ def _request(cron: Cron, staff: str = "") -> admission.Authorized:
 
 def _request_or_error(cron: Cron) -> admission.Authorized | Exception:
     try:
+        open_fields(cron)
         return _request(cron)
     except DATABASE_FAULTS:
         raise
@@ -111,7 +119,8 @@ def _fire_batch(firings: dict[UUID, _Firing]) -> None:
     )
     held = list(threads.select_for_update(no_key=True, skip_locked=True).values_list("pk"))
     ours = _due().filter(Q(thread=None) | Q(thread__in=[pk for (pk,) in held]))
-    crons = list(ours.filter(pk__in=firings).select_for_update(skip_locked=True))
+    with encryption.without_keys():
+        crons = list(ours.filter(pk__in=firings).select_for_update(skip_locked=True))
     moment = db.now()
     for cron in crons:
         seen, request = firings[cron.pk]
@@ -134,7 +143,7 @@ def _fire(cron: Cron, request: admission.Authorized | Exception, moment: datetim
             cron.last_fired_at = moment
             if isinstance(request, Exception):
                 raise request
-            cron.last_run_id, cron.last_error = admission.commit(request).pk, None
+            cron.last_run_id, cron.last_error = _admit(cron, request).pk, None
             metrics.cron_firings.add("started")
     except Exception as error:  # If the database is at fault, the next statement fails too.
         cron.last_error = _error_text(error)

@@ -6,7 +6,7 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
 
-from agentserver.db.fields import JsonField, JsonTextField
+from agentserver.db.fields import DocumentField, JsonTextField
 from agentserver.db.keys import ShortId
 from assistants.models import Assistant
 from threads.models import Thread
@@ -29,7 +29,7 @@ class Cron(models.Model):
     enabled = models.BooleanField(default=True)
     on_run_completed = models.TextField(choices=OnRunCompleted, null=True)
     payload = JsonTextField(default=dict, help_text="The body of the request that starts each run.")
-    metadata = JsonField(default=dict)
+    metadata = DocumentField(default=dict)
     user_id = models.TextField(null=True)
     # For the graph and never for a client: the fields of the user whom the runs act for.
     creator = JsonTextField(null=True, editable=False)

@@ -11,6 +11,7 @@ from langgraph_sdk import Auth
 from agentserver import db
 from agentserver.api.errors import Forbidden, Invalid, NotFound
 from agentserver.auth.callers import Caller
+from agentserver.db import encryption
 from agentserver.encoding import Json, plain
 from agentserver.graphs import runconfig
 from assistants import operations as assistants
@@ -76,6 +77,7 @@ def matching(caller: Caller, filters: Json) -> QuerySet[Cron]:
         if value.get(name) is not None:
             found = found.filter(**{name: value[name]})
     found = found.filter(_on_searchable_threads(caller, named=bool(value["thread_id"])))
+    encryption.require_searchable("cron", "metadata", value["metadata"])
     return found.filter(metadata__contains=value["metadata"]) if value["metadata"] else found
 
 
@@ -84,6 +86,7 @@ def update(caller: Caller, cron_id: UUID, given: Json) -> Cron:
     among, value = _authorize_update(caller, cron_id, given)
     with transaction.atomic():
         cron = _get(among.select_for_update(), cron_id)
+        encryption.adopt(cron.metadata)
         timing, payload = _timing(cron), cron.payload
         _apply(cron, value)
         if cron.payload != payload:

@@ -11,7 +11,7 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import Q
 
-from agentserver.db import bulk
+from agentserver.db import bulk, encryption
 from agentserver.events import writer
 from runs import audit, lifecycle, signals
 from runs.audit import Reason
@@ -65,6 +65,7 @@ def _cancel(locked: Sequence[Thread], action: str, reason: Reason) -> None:
         _end(threads[run.thread_id], run, status, action, reason)
     bulk.insert([audit.row(run, status, reason, run.updated_at) for run in runs])
     for run in runs:
+        encryption.adopt(threads[run.thread_id].metadata)
         signals.ended.send(Run, run=run, status=status, summary=None)
         transaction.on_commit(partial(writer.announce_end, run.thread_id, run.pk))
     changed = list({run.thread_id: threads[run.thread_id] for run in runs}.values())

@@ -16,6 +16,7 @@ import orjson
 from django.conf import settings
 
 from agentserver import db
+from agentserver.db import encryption
 from agentserver.db.fields import JsonField
 from agentserver.encoding import Json
 from agentserver.events.entries import UNKNOWN_NUMBER, EventId
@@ -31,6 +32,7 @@ _SURVEY_SIZES = (3, 11, _MOST_AT_ONCE + 1)  # Few, since each is a statement to 
 _LINE_UP_SECONDS = 0.5
 
 _FIELDS: list[Any] = list(Run._meta.concrete_fields)
+_CLOSING: Any = Run._meta.get_field("log_closing")
 _COLUMNS = ", ".join(f'runs_run."{field.column}"' for field in _FIELDS)
 
 # These three give a claim's number and its lanes, or no row if the claim must not be made.
@@ -237,6 +239,7 @@ def _start(worker: str, lanes: list[Lane], last_claim: int) -> list[Claim] | Non
     return started[0] if started else None
 
 
+@encryption.without_keys()  # A claim serves many tenants, and must wait for no key service.
 def _execute(worker: str, claim: str, given: Json) -> tuple[list[Claim], int] | None:
     """The runs that were started, and how many were wanted. None if the claim was not made."""
     terms = {"lease": settings.LEASE_SECONDS, "timeout": settings.BG_JOB_TIMEOUT_SECS}
@@ -247,7 +250,7 @@ def _execute(worker: str, claim: str, given: Json) -> tuple[list[Claim], int] | 
             _as_run(run),
             epoch,
             EventId(last_epoch, last_number),
-            closing and orjson.loads(closing),
+            _CLOSING.from_db_value(closing, None, None),
             head,
             status,
             is_blank,

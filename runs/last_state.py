@@ -5,7 +5,7 @@ import logging
 
 from agentserver.auth.callers import User
 from agentserver.background import eventloop
-from agentserver.db import DATABASE_FAULTS
+from agentserver.db import DATABASE_FAULTS, encryption
 from agentserver.graphs import headers
 from agentserver.runtime import backends
 from runs.models import Run
@@ -21,7 +21,10 @@ _TIMEOUT_SECONDS = 20
 async def aread_summary(run: Run, user: User | None) -> Summary | None:
     try:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
-            with headers.forwarding(run.private.get("configurable", {})):
+            with (
+                headers.forwarding(run.private.get("configurable", {})),
+                encryption.under(encryption.context_of(run.config)),
+            ):
                 return await state.summarize(run.thread_id, run.config, user)
     except DATABASE_FAULTS:
         raise

@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models import Q
 
 from agentserver.auth.callers import User
-from agentserver.db.fields import JsonField, JsonTextField
+from agentserver.db.fields import DocumentField, JsonField, JsonTextField
 from agentserver.db.keys import NameKey, ShortId
 from runs.options import ExecutionOptions
 from threads.models import Thread
@@ -76,8 +76,8 @@ class Run(models.Model):
     graph_id = models.TextField()
     status = models.TextField(choices=RunStatus, default=RunStatus.PENDING)
     multitask_strategy = models.TextField(choices=Strategy, default=Strategy.ENQUEUE)
-    metadata = JsonField(default=dict)
-    config = JsonField(default=dict)
+    metadata = DocumentField(default=dict)
+    config = DocumentField(default=dict)
     kwargs = JsonTextField(default=dict)
     webhook = models.TextField(null=True)
     user_id = models.TextField(default="")
@@ -114,12 +114,12 @@ class Run(models.Model):
     cancelled_by = models.TextField(default="")
     superseded_by = models.UUIDField(null=True)
 
-    error = JsonField(null=True)
+    error = DocumentField(null=True)
     checkpoint_id = models.TextField(null=True)
     # The state's keys that are not in the graph's output schema. Null until an attempt has ended.
     private_keys = JsonField(null=True)
     first_epoch = models.BigIntegerField(null=True)
-    log_closing = JsonField(null=True)
+    log_closing = DocumentField(null=True)
 
     admitted: Admitted | None = None
     """Only on the instance that admission made."""

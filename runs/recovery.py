@@ -2,9 +2,11 @@
 
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 from django.conf import settings
@@ -13,7 +15,7 @@ from django.db.models import DateTimeField, Exists, Func, OuterRef, Q
 from django.db.models.functions import Now
 
 from agentserver import project
-from agentserver.db import DATABASE_FAULTS
+from agentserver.db import DATABASE_FAULTS, encryption
 from agentserver.node.errors import NodeDied
 from runs import last_state, lifecycle, losses
 from runs.lifecycle import Outcome
@@ -51,6 +53,7 @@ def recover_lapsed(graphs: Collection[str] | None = None) -> int:
     return sum(_recover_or_skip(lease, loaded) for lease in found)
 
 
+@encryption.without_keys()
 def after_death_of(worker: str, ending: Ending, nodes: Mapping[str, list[str]]) -> int:
     """Requeue the runs of a process that is known to be dead, and count them.
 
@@ -109,9 +112,13 @@ def require_writable() -> None:
 
 def _recover_or_skip(lease: Lease, graphs: Collection[str]) -> bool:
     """Try without the run's state if storing that fails, and let no run hold up the others."""
-    for with_state in (True, False):
+    ways: list[tuple[bool, Callable[[], Any]]] = [(True, nullcontext), (False, nullcontext)]
+    if encryption.has_handlers():
+        ways.append((False, encryption.without_keys))
+    for with_state, keys in ways:
         try:
-            return _recover(lease, with_state, graphs)
+            with encryption.under(None), keys():
+                return _recover(lease, with_state, graphs)
         except DATABASE_FAULTS as error:
             logger.warning("Run %s could not be recovered: %s", lease.pk, error)
             if connection.connection is None or not connection.is_usable():

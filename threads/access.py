@@ -15,7 +15,7 @@ from django.db.models import Q, QuerySet
 from agentserver import db
 from agentserver.api.errors import Conflict, NotFound
 from agentserver.auth.callers import Caller
-from agentserver.db import prepared
+from agentserver.db import encryption, prepared
 from agentserver.encoding import Json
 from threads import values
 from threads.models import Thread
@@ -97,8 +97,11 @@ def _get(
     query: Callable[..., QuerySet[Thread]], thread_id: UUID, among: Q | None, *arguments: object
 ) -> Thread | None:
     if among:
-        return next(iter(query(*arguments).filter(among, pk=thread_id)), None)
-    return prepared.get(query, thread_id, *arguments)
+        thread = next(iter(query(*arguments).filter(among, pk=thread_id)), None)
+    else:
+        thread = prepared.get(query, thread_id, *arguments)
+    encryption.adopt(thread and thread.metadata)  # All that is written to it is under its key.
+    return thread
 
 
 def _to_read(whole: bool) -> QuerySet[Thread]:

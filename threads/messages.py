@@ -59,4 +59,4 @@ def _page(oldest_first: list[Any], end: int, total: int) -> Page:
 def _fingerprint(message: Any) -> str:
     """Of the message's id, which an edit keeps, or else of all of it."""
     known_by = isinstance(message, dict) and message.get("id")
-    return encryption.digest(dumps(known_by or message))[:16]
+    return encryption.passing_digest(dumps(known_by or message))[:16]

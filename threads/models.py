@@ -9,7 +9,13 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from agentserver.db.fields import DigestField, JsonField, JsonTextField, MarkedJsonTextField
+from agentserver.db.fields import (
+    DigestField,
+    DocumentField,
+    JsonField,
+    JsonTextField,
+    MarkedJsonTextField,
+)
 from agentserver.db.keys import ShortId
 from agentserver.encoding import Json
 from agentserver.events.entries import EventId
@@ -39,12 +45,12 @@ class Thread(models.Model):
     created_at = models.DateTimeField()
     updated_at = models.DateTimeField()
     state_updated_at = models.DateTimeField()
-    metadata = JsonField(default=dict)
+    metadata = DocumentField(default=dict)
     status = models.TextField(choices=ThreadStatus, default=ThreadStatus.IDLE)
     # What the status is whenever no run is unfinished.
     resting_status = models.TextField(choices=ThreadStatus, default=ThreadStatus.IDLE)
     # Why the last run to fail did so. It is current only while the status is `error`.
-    error = JsonField(null=True)
+    error = DocumentField(null=True)
 
     # A copy of the state as the last run or edit left it. See threads.values.
     values = MarkedJsonTextField(null=True)
@@ -55,9 +61,9 @@ class Thread(models.Model):
     # For each interrupt, when it was raised and what came before it. See threads.questions.
     asked = JsonField(null=True)
     checkpoint_id = models.TextField(null=True)
-    config = JsonField(default=dict)
+    config = DocumentField(default=dict)
     # The config of a run that has started and not ended: its graph reads the state meanwhile.
-    run_config = JsonField(null=True)
+    run_config = DocumentField(null=True)
 
     # The queue, kept by runs.lifecycle. `ready_at` is set only while nothing is running.
     unfinished_runs = models.IntegerField(default=0)
@@ -76,7 +82,7 @@ class Thread(models.Model):
     # Where the event log should end, and the last run's closing events.
     log_epoch = models.BigIntegerField(default=0)
     log_number = models.IntegerField(default=0)
-    log_closing = JsonField(null=True)
+    log_closing = DocumentField(null=True)
 
     ttl_minutes = models.FloatField(null=True)
     ttl_strategy = models.TextField(choices=TtlStrategy, null=True)

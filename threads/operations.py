@@ -11,6 +11,7 @@ from langgraph.types import StateUpdate
 
 from agentserver.api.errors import Conflict, Invalid, NotFound
 from agentserver.auth.callers import UNRESTRICTED, Caller
+from agentserver.db import encryption
 from agentserver.encoding import Json
 from agentserver.events import writer
 from threads import access, config, signals, snapshots, state
@@ -37,6 +38,7 @@ def insert(
         if Thread.objects.filter(pk=thread_id).exists():
             return False
         raise Invalid(f"thread_id: {thread_id} is of a form that is reserved for sessions.")
+    encryption.begin_a_row()
     minutes, strategy = _ttl(ttl)
     fields = {
         **dict.fromkeys(("created_at", "updated_at", "state_updated_at"), Now()),
@@ -95,7 +97,9 @@ def copy(caller: Caller, source_id: UUID) -> Thread:
     # The copy stays hidden while its graph reads its state, which must happen under no lock.
     with transaction.atomic():
         source = access.lock(source_id, allowed)
-        insert(copy_id, {**source.metadata, **(value.get("metadata") or {})})
+        # Its checkpoints are copied as they are stored, so it keeps the source's context.
+        with encryption.under(encryption.known_context()):
+            insert(copy_id, {**source.metadata, **(value.get("metadata") or {})})
         checkpoints.copy_thread(source_id, copy_id)
         hidden = access.lock(copy_id)
         hidden.config, hidden.run_config = source.state_config, None
@@ -124,10 +128,11 @@ def copy(caller: Caller, source_id: UUID) -> Thread:
 
 def delete(caller: Caller, thread_id: UUID) -> None:
     allowed = access.allowed(caller, "delete", thread_id)
-    with transaction.atomic():
+    with transaction.atomic(), encryption.without_keys():
         delete_locked([access.lock(thread_id, allowed).pk], caller)
 
 
+@encryption.without_keys()
 def delete_locked(thread_ids: Sequence[UUID], caller: Caller = UNRESTRICTED) -> None:
     """Remove threads that this transaction has locked, with all that belongs to them."""
     # Runs go first: that waits for their checkpoint writes in flight, and refuses later ones.

@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 
 from agentserver.api.responses import sorted_by
 from agentserver.auth.callers import Caller
+from agentserver.db import encryption
 from agentserver.encoding import Json
 from threads import access, values
 from threads.models import Thread
@@ -22,6 +23,7 @@ def matching(
     if allowed:
         found = found.filter(allowed)
     if filters["metadata"]:
+        encryption.require_searchable("thread", "metadata", filters["metadata"])
         found = found.filter(metadata__contains=filters["metadata"])
     if filters["status"]:
         found = found.filter(status=filters["status"])

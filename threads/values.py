@@ -120,7 +120,9 @@ def list_slice(thread_id: UUID, key: str, before: int | None, limit: int) -> tup
 def containing(wanted: Json) -> Q:
     """Containment as `jsonb` defines it, where each part of the values may be on any page."""
     if encryption.enabled():
-        raise Invalid("values: Cannot be searched, since LANGGRAPH_AES_KEY encrypts them.")
+        raise Invalid(
+            "values: Cannot be searched, since LANGGRAPH_AES_KEY or encryption.path encrypts them."
+        )
     found = Q()
     row = Func(
         F("values"), Value(MarkedJsonTextField.MARK), function="ltrim", output_field=TextField()

@@ -8,6 +8,9 @@ from django.db import transaction
 from django.db.models import F
 from django.db.models.functions import Now
 
+from agentserver.db import encryption
+from agentserver.db.encryption import datakeys, handlers, sealing
+from agentserver.db.fields import open_fields
 from agentserver.telemetry import metrics
 from webhooks import config
 from webhooks.models import Attempt, Delivery
@@ -37,7 +40,15 @@ def claim(in_flight: Counter[str]) -> list[Delivery]:
     lease = timedelta(seconds=config.current().timeout_seconds + LEASE_MARGIN_SECONDS)
     claimed = Delivery.objects.filter(pk__in=chosen)
     claimed.update(attempt_count=F("attempt_count") + 1, next_attempt_at=Now() + lease)
-    return list(claimed)
+    with encryption.without_keys():  # Each is opened apart, so a lost key holds up no other.
+        return list(claimed)
+
+
+def decrypt(claimed: Delivery) -> str | None:
+    """Open a claimed delivery's payload, and give the context that it was stored under."""
+    stored = getattr(claimed.payload, "stored", "")
+    open_fields(claimed)
+    return datakeys.named(key_id).context if (key_id := sealing.data_key_id(stored)) else None
 
 
 @transaction.atomic
@@ -47,13 +58,17 @@ def record(claimed: Delivery, outcome: Outcome, seconds: float) -> None:
     delivery = row.select_for_update().defer("payload").annotate(now=Now()).first()
     if delivery is None:
         return
+    # A payload with no context was stored without a key, and so its reply has none to use.
+    keeps_reply = not delivery.thread_deleted and (
+        encryption.known_context() or not handlers.has("encrypt.blob")
+    )
     Attempt.objects.create(
         delivery=delivery,
         number=claimed.attempt_count,
         seconds=seconds,
         status_code=outcome.status_code,
         error=outcome.error,
-        reply=None if delivery.thread_deleted else outcome.reply or None,
+        reply=(keeps_reply and outcome.reply) or None,
     )
     metrics.webhook_attempts.add("delivered" if outcome.delivered else "failed")
     superseded = delivery.attempt_count != claimed.attempt_count

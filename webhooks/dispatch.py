@@ -7,7 +7,7 @@ from collections import Counter
 
 from agentserver import db
 from agentserver.background import eventloop
-from agentserver.db import DATABASE_FAULTS
+from agentserver.db import DATABASE_FAULTS, encryption
 from webhooks import config, deliveries, sending
 from webhooks.models import Delivery
 
@@ -55,16 +55,23 @@ class Dispatcher:
 
 async def _deliver(delivery: Delivery) -> None:
     began = time.monotonic()
-    outcome = await sending.attempt(delivery)
+    context = None
+    try:
+        if encryption.covers_documents():
+            context = await db.run_request(deliveries.decrypt, delivery)
+    except (encryption.EncryptionError, *DATABASE_FAULTS) as error:
+        outcome = sending.Outcome(error=f"The body cannot be decrypted: {error}", retriable=True)
+    else:
+        outcome = await sending.attempt(delivery)
     if not outcome.delivered:
         logger.warning(
             "Webhook attempt %d: %s: %s", delivery.attempt_count, delivery, outcome.error
         )
     try:
-        await db.run(
-            db.retry_during_outage, deliveries.record, delivery, outcome, time.monotonic() - began
-        )
-    except DATABASE_FAULTS as error:
+        with encryption.under(context):
+            took = time.monotonic() - began
+            await db.run(db.retry_during_outage, deliveries.record, delivery, outcome, took)
+    except (encryption.EncryptionError, *DATABASE_FAULTS) as error:
         logger.warning("%s will be sent again, as its result was not stored: %s", delivery, error)
 
 

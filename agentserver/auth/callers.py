@@ -16,6 +16,7 @@ from agentserver import compat, project
 from agentserver.api.errors import Forbidden
 from agentserver.auth import node
 from agentserver.background import eventloop
+from agentserver.db import encryption
 from agentserver.encoding import Json, plain
 from agentserver.project import javascript, usercode
 from agentserver.project.env import ConfigError
@@ -195,6 +196,7 @@ def _as_filter(verdict: Any, field: str) -> Q:
     """Turn the filter that a handler returned into a query condition."""
     if not isinstance(verdict, dict):
         raise TypeError(f"An auth handler must return None, a bool or a dict, not {verdict!r}")
+    encryption.note_filter(verdict)
     return Q(*(_condition(field, key, condition) for key, condition in verdict.items()))
 
 

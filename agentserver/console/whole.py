@@ -37,7 +37,7 @@ def url(identity: str, send: Send) -> str:
     """The address that gets what `send` makes. `identity` tells it from the rest of the page."""
     if not (visit := _visit.get()):
         return ""
-    key = encryption.digest(identity.encode(errors="replace"))[:32]
+    key = encryption.passing_digest(identity.encode(errors="replace"))[:32]
     if key == visit.wanted:
         visit.found = send
     return f"{visit.page}{_PARAMETER}={key}"

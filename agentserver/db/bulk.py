@@ -1,13 +1,15 @@
 """Writing many rows in one statement, with their values as one JSON document.
 
 The ORM's `bulk_update` compiles a CASE for each row and column, which costs more than saving each.
-These take columns whose JSON form is their stored one, so none that is encrypted.
+These take columns whose JSON form is their stored one, so none that is encrypted whole.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from django.db.models import Model
 
+from agentserver.db.fields import DocumentField
 from agentserver.db.sql import execute
 from agentserver.encoding import dumps
 
@@ -32,9 +34,14 @@ def update(rows: Sequence[Model], names: Sequence[str]) -> None:
 
 
 def _run(start: str, rows: Sequence[Model], names: Sequence[str], end: str = "") -> None:
-    document = dumps([{name: getattr(row, name) for name in names} for row in rows])
+    document = dumps([{name: _stored(row, name) for name in names} for row in rows])
     statement = f"{start} FROM {_given(rows[0]._meta.db_table)} given {end}"
     execute(statement, {"rows": document.decode()})
+
+
+def _stored(row: Model, name: str) -> Any:
+    field, value = row._meta.get_field(name), getattr(row, name)
+    return field.to_store(value) if isinstance(field, DocumentField) else value
 
 
 def _given(table: str) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from agentserver import redis
-from agentserver.events import pieces, scripts
+from agentserver.events import pieces, scripts, sealed_events
 from agentserver.events.entries import BEGINNING, Entry, Event, EventId, keys, stream_key
 
 EXPIRED = Event(None, b"gap", b'{"reason":"expired"}')
@@ -35,7 +35,8 @@ async def pages(
 ) -> AsyncIterator[tuple[list[Entry], EventId]]:
     """Pages of the entries of a thread or of one of its runs, each with the id that it reached.
 
-    A large event that has lost a piece is left out, so the entry after it shows a gap.
+    A large event that has lost a piece is left out, and so is one that cannot be decrypted. The
+    entry after it then shows a gap.
     """
     more = True
     while more:
@@ -50,7 +51,8 @@ async def pages(
                 if (data := await pieces.joined(thread_id, digests)) is None:
                     continue
                 entry.lines[1] = data
-            entries.append(entry)
+            if await sealed_events.try_to_open(entry):
+                entries.append(entry)
         if found:
             yield entries, after
 

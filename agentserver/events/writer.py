@@ -17,7 +17,9 @@ from typing import Any
 from django.conf import settings
 
 from agentserver import redis
-from agentserver.events import pieces, scripts
+from agentserver.db import DATABASE_FAULTS
+from agentserver.db.encryption import EncryptionError
+from agentserver.events import pieces, scripts, sealed_events
 from agentserver.events.entries import Entry, EventId, keys, notice, stream_key
 from agentserver.events.lanes import Lanes
 from agentserver.events.pieces import Listing
@@ -46,6 +48,7 @@ class AttemptLog:
 
     def emit(self, name: bytes, data: bytes) -> None:
         if not self._closed:
+            data = sealed_events.sealed(data)
             self._count += 1
             self.unflushed_bytes += len(data)
             _put_event(self.thread_id, data, lambda stored: (self, name, stored))
@@ -68,6 +71,10 @@ class AttemptLog:
 
 
 def append(entry: Entry, *, only_if_present: bool = False) -> None:
+    try:
+        entry = sealed_events.sealed_entry(entry)
+    except (EncryptionError, *DATABASE_FAULTS):
+        return  # As if Redis had been away: readers get a run's end from PostgreSQL.
     if len(entry.lines) > 2 or only_if_present:
         _put(entry.thread_id, _appending(entry, only_if_present))
         return

@@ -14,9 +14,10 @@ from agentserver import db
 from agentserver.api.errors import error_response
 from agentserver.auth import apikeys, authenticator
 from agentserver.auth.callers import Caller
+from agentserver.db import encryption
 from agentserver.encoding import Json
 from agentserver.graphs import headers
-from agentserver.serving import routes
+from agentserver.serving import encryption_context, routes
 from agentserver.serving.consumers import too_large
 
 
@@ -32,7 +33,7 @@ def guarding(
 
     async def admitted(scope: Scope, receive: Receive, send: Send) -> None:
         with headers.forwarding(headers.listed(scope["headers"])):
-            await app(scope, receive, send)
+            await in_its_context(app, scope, receive, send)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         located = routes.locate(scope)
@@ -57,6 +58,16 @@ def guarding(
         return await admitted(identified(scope, caller), body.replay, send)
 
     return guarded
+
+
+async def in_its_context(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Serve a request, whose caller is known by now, under its encryption context."""
+    try:
+        context = await encryption_context.of_request(scope)
+    except Exception as error:
+        return await refuse(error, scope, receive, send)
+    with encryption.under(context):
+        return await app(scope, receive, send)
 
 
 def identified(scope: Scope, caller: Caller) -> Scope:

@@ -19,6 +19,7 @@ from starlette.types import Receive, Scope, Send
 from agentserver import db
 from agentserver.api.errors import Invalid, NotFound, TooLarge, error_response
 from agentserver.api.responses import LaterResponse, LiveResponse
+from agentserver.db import encryption
 from agentserver.serving import keepalive
 
 logger = logging.getLogger(__name__)
@@ -44,7 +45,8 @@ def api_view(request: ASGIRequest) -> Any:
 def site_view(request: HttpRequest) -> Any:
     """The admin and static files, through Django's middleware."""
     set_script_prefix(settings.MOUNT_PREFIX)
-    return _site_handler().get_response(request)
+    with encryption.hiding_the_unreadable() if request.method == "GET" else nullcontext():
+        return _site_handler().get_response(request)
 
 
 @cache

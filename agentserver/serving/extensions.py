@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from agentserver import graphs
 from agentserver.auth import apikeys, authenticator, callers
 from agentserver.background.lifespan import Role
+from agentserver.db.encryption import handlers as encryption_handlers
 from agentserver.project import http
 from agentserver.protocols.ui import builds as ui_builds
 from agentserver.serving import customapp, loopback, middleware, origins, unsupported
@@ -18,6 +19,7 @@ def load(role: Role) -> None:
     unsupported.check()
     http.config()
     loopback.install(role)
+    encryption_handlers.load()
     if role == "scheduler":
         graphs.load_only_python()
     graphs.load()

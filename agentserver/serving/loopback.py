@@ -13,9 +13,10 @@ from agentserver.auth import callers
 from agentserver.auth.callers import UNRESTRICTED, Caller, acting_for
 from agentserver.background import eventloop
 from agentserver.background.lifespan import Role
+from agentserver.db import encryption
 from agentserver.node.web import Fetches
 from agentserver.runtime import calling_run
-from agentserver.serving import authentication, middleware
+from agentserver.serving import authentication, encryption_context, middleware
 from runs import erased
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ class Transport(httpx.AsyncBaseTransport):
             await db.run(db.retry_during_outage, erased.refuse_leftover)
         exchange = _Exchange(await request.aread())
         scope = authentication.identified(_scope(request), self._caller())
+        scope[encryption_context.INHERITED] = encryption.known_context()
         try:
             start = await _on_server_loop(exchange.begin(scope))
         except BaseException:

@@ -57,7 +57,8 @@ def _dev_refusal(scope: Scope) -> Forbidden | None:
 async def in_process(scope: Scope, receive: Receive, send: Send) -> None:
     """A request from the app's own code, which has its caller and may use disabled routes."""
     if match := routes.resolve(scope["path"]):
-        await _views({**scope, "located": routes.Located(scope["path"], match)}, receive, send)
+        located = {**scope, "located": routes.Located(scope["path"], match)}
+        await authentication.in_its_context(_views, located, receive, send)
     else:
         await middleware_stack().without_cors(scope, receive, send)
 

@@ -11,6 +11,7 @@ from langgraph.store.memory import InMemoryStore
 
 from agentserver import db, project
 from agentserver.background.lifespan import Role
+from agentserver.db import encryption
 from agentserver.project import usercode
 from agentserver.project.env import ConfigError
 from agentserver.runtime import backends
@@ -41,6 +42,11 @@ async def store_lifespan(role: Role) -> AsyncIterator[None]:
     """Open the app's own store, or prepare the built-in one's index, while a process serves."""
     async with AsyncExitStack() as stack:
         if path := config.current().path:
+            if encryption.covers_documents():
+                raise ConfigError(
+                    "store.path: encryption.path and LANGGRAPH_AES_JSON_KEYS cannot encrypt "
+                    "another store's values. Use the built-in store."
+                )
             _warn_of_unused_keys()
             backends.installed.store = await _open_custom(path, stack)
         elif role != "scheduler":

@@ -11,6 +11,7 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, PutOp, SearchOp
 
+from agentserver.db import encryption
 from agentserver.encoding import plain, storable
 from agentserver.store import filters
 from agentserver.store.errors import InvalidOperation
@@ -35,6 +36,7 @@ def get(op: GetOp) -> list[StoreItem]:
 
 
 def matching(op: SearchOp) -> StoreItems:
+    encryption.require_searchable("store", "value", op.filter)
     return StoreItem.objects.live().under(op.namespace_prefix).filter(filters.matching(op.filter))
 
 
@@ -65,7 +67,8 @@ def write(puts: Mapping[UUID, PutOp]) -> None:
             update_fields=_REPLACED,
         )
     if deleted := [pk for pk, op in puts.items() if op.value is None]:
-        StoreItem.objects.filter(pk__in=deleted).delete()
+        with encryption.without_keys():
+            StoreItem.objects.filter(pk__in=deleted).delete()
 
 
 def embedded_fields(op: PutOp) -> list[str] | None:
@@ -82,6 +85,7 @@ def namespaces(op: ListNamespacesOp) -> list[tuple[str, ...]]:
     return [tuple(labels) for labels in found[op.offset : op.offset + op.limit]]
 
 
+@encryption.without_keys()
 def sweep() -> int:
     """Remove what has expired, a short transaction at a time."""
     oldest = StoreItem.objects.expired().order_by("expires_at").select_for_update(skip_locked=True)

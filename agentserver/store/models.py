@@ -10,7 +10,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from agentserver.db.fields import JsonField
+from agentserver.db.fields import DocumentField
 from agentserver.encoding import dumps, storable
 
 # At four bytes a character, this still fits an index row.
@@ -50,7 +50,7 @@ class StoreItem(models.Model):
     namespace = ArrayField(models.TextField(db_collation="C"))
     path = models.TextField(db_collation="C", help_text="The start of the namespace, as indexed.")
     key = models.TextField()
-    value = JsonField()
+    value = DocumentField()
     embedded_fields = ArrayField(
         models.TextField(), null=True, help_text="What the put chose in place of the configured."
     )

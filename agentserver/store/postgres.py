@@ -134,5 +134,6 @@ def _refreshed(rows: list[StoreItem], op: GetOp | SearchOp) -> list[StoreItem]:
 
 
 def _fields(row: StoreItem) -> dict[str, Any]:
-    shown = {name: getattr(row, name) for name in ("key", "value", "created_at", "updated_at")}
-    return {"namespace": tuple(row.namespace), **shown}
+    shown = {name: getattr(row, name) for name in ("key", "created_at", "updated_at")}
+    value = dict(row.value) if isinstance(row.value, dict) else row.value
+    return {"namespace": tuple(row.namespace), "value": value, **shown}

@@ -9,7 +9,9 @@ from typing import Any
 from django.conf import settings
 
 from agentserver import compat, db
-from agentserver.db import DATABASE_FAULTS
+from agentserver.db import DATABASE_FAULTS, encryption
+from agentserver.db.encryption import datakeys, documents, sealing
+from agentserver.db.fields import open_fields
 from agentserver.encoding import error_json
 from agentserver.node.errors import NodeDied
 from agentserver.runtime import calling_run
@@ -31,6 +33,29 @@ logger = logging.getLogger(__name__)
 
 async def execute(attempt: Attempt) -> bool:
     """Run the graph and store the outcome. Tells whether the thread has more runs waiting."""
+    if not encryption.covers_documents():
+        return await _execute(attempt)
+    with encryption.under(encryption.context_of(attempt.run.config)):
+        try:
+            key = await db.run_request(_decrypt, attempt)
+        except encryption.EncryptionError as error:
+            attempt.let_go = attempt.settling = True
+            failure = Outcome(RunStatus.ERROR, Reason(Cause.WORKER), error_json(error))
+            return await db.run(_finish_without_keys, attempt.run, failure)
+        with datakeys.holding(key):
+            return await _execute(attempt)
+
+
+def _decrypt(attempt: Attempt) -> datakeys.Key | None:
+    """Open what the claim left encrypted, and get the key under which the run will write."""
+    open_fields(attempt.run)
+    if isinstance(closing := attempt.claim.log_closing, documents.Unopened):
+        opened = documents.from_store(documents.Place("thread", "log_closing"), closing.stored)
+        attempt.claim = replace(attempt.claim, log_closing=opened)
+    return sealing.data_key()
+
+
+async def _execute(attempt: Attempt) -> bool:
     run = attempt.run
     with telemetry.attempting(run), calling_run.executing(run.pk, run.attempt):
         log.supply_closing(run.thread_id, attempt.claim.log_closing)
@@ -86,7 +111,16 @@ def _finish(run: Run, outcome: Outcome) -> bool:
     except Exception as error:  # Another attempt would only come to the same end.
         logger.exception("The outcome of run %s cannot be stored", run.pk)
         failure = replace(outcome, status=RunStatus.ERROR, error=error_json(error), summary=None)
+    try:
         return db.retry_during_outage(lifecycle.finish, run, failure)
+    except encryption.EncryptionError as error:
+        return _finish_without_keys(run, replace(failure, error=error_json(error), report=None))
+
+
+@encryption.without_keys()
+def _finish_without_keys(run: Run, failure: Outcome) -> bool:
+    """End a run whose tenant's key cannot be had. Nothing of the run's own is stored."""
+    return db.retry_during_outage(lifecycle.finish, run, failure)
 
 
 async def _run_until_stopped(attempt: Attempt) -> Outcome | None:

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentserver.db.encryption import seal_json
+from agentserver.db import encryption
 from agentserver.encoding import Json, dumps
 from runs.models import Run
 from runs.steps import spans, tracebacks, usage, writer
@@ -195,7 +195,9 @@ class Recorder:
             self._end(child, StepStatus.INTERRUPTED)
         step.status, step.ended_at = status, self._now()
         if error:
-            step.details["error"] = seal_json(dumps(tracebacks.described(error)))
+            # A step may end on a thread that knows nothing of the run.
+            with encryption.under(encryption.context_of(self.run.config)):
+                step.details["error"] = encryption.seal_json(dumps(tracebacks.described(error)))
         if step.parent:
             step.parent.children.discard(step)
         self._open.discard(step)

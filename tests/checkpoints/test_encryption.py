@@ -101,6 +101,7 @@ def test_altered_ciphertext_is_refused(use_keys):
 @pytest.mark.parametrize("name", ["KEY", "FALLBACK_KEYS", "LEGACY_KEY", "JSON_KEYS"])
 def test_a_setting_that_cannot_be_honoured_stops_start_up(name, use_keys, monkeypatch):
     use_keys()
+    monkeypatch.setattr(encryption.config, "json_keys", encryption.config.json_keys.__wrapped__)
     monkeypatch.setenv(f"LANGGRAPH_AES_{name}", "hunter2")
     with pytest.raises(ConfigError, match=f"LANGGRAPH_AES_{name}") as refusal:
         encryption.check_settings()

@@ -2,6 +2,7 @@ from django.apps import AppConfig
 
 from agentserver.background import lifespan
 from agentserver.db import encryption
+from agentserver.project.env import ConfigError
 from agentserver.runtime import backends
 
 
@@ -17,4 +18,9 @@ class CheckpointsConfig(AppConfig):
         config.deferred_deletion()
         if config.backend() == "default":
             backends.installed.checkpointer = Saver(serde=config.serializer())
+        elif encryption.has_handlers():
+            raise ConfigError(
+                "encryption.path works only with the built-in checkpointer. "
+                "Use LANGGRAPH_AES_KEY with another."
+            )
         lifespan.register(backend.checkpointer_lifespan)

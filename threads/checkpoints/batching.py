@@ -1,10 +1,11 @@
 """One attempt's checkpoint writes, in order and in few statements."""
 
+import contextvars
 import queue
 import threading
 import time
 from concurrent.futures import Future
-from functools import cache
+from functools import cache, partial
 
 from agentserver import db
 from threads.checkpoints import writing
@@ -28,6 +29,8 @@ class BatchWriter:
         self._busy = self._timed = False
         self._failure: BaseException | None = None
         self.known = Known()
+        # The timer's thread knows nothing of the run, such as the key that it writes under.
+        self._context = contextvars.copy_context()
 
     def submit(self, change: Change) -> Future[None]:
         done = _uncancellable()
@@ -90,7 +93,8 @@ class BatchWriter:
 
     def _write(self, changes: list[Change]) -> BaseException | None:
         try:
-            writing.store(changes, self.fence, self.known, db.retry_during_outage)
+            store = partial(writing.store, changes, self.fence, self.known, db.retry_during_outage)
+            self._context.run(store)
         except BaseException as error:
             return error
         return None

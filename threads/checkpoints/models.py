@@ -6,7 +6,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from agentserver.db.fields import DigestField, JsonField, SealedBytesField
+from agentserver.db.fields import DigestField, DocumentField, SealedBytesField
 
 
 class NumberSetField(models.Field):
@@ -31,7 +31,7 @@ class Checkpoint(InNamespace):
     checkpoint_id = models.TextField(db_collation="C")
     parent_id = models.TextField(db_collation="C", null=True)
     run_id = models.UUIDField(db_index=True)
-    metadata = JsonField()
+    metadata = DocumentField()
     body = SealedBytesField(help_text="Versions, small values, and the order of the items.")
     refs = refs_field("The shared items that the body refers to.")
     items = NumberSetField(null=True, help_text="In the first format, the items that it refers to.")

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from agentserver import compat, db
-from agentserver.db.encryption import unseal
+from agentserver.db.encryption import documents, unseal
 from agentserver.encoding import dumps, storable
 from threads.checkpoints import first_format, packing, recent, values
 from threads.checkpoints.items import Content, Resolver
@@ -110,6 +110,8 @@ _ANCESTRY = f"""
         SELECT *, json_build_array(thread_id, namespace, wanted, remaining) AS details FROM chain
     ) {_WITH_THEIR_CONTENT}
 """
+
+METADATA = documents.Place("checkpoint", "metadata")
 
 StoredWrite = tuple[str, str, Node]
 
@@ -253,6 +255,7 @@ def checkpoints(
     metadata: Mapping[str, Any] | None = None,
 ) -> list[Stored]:
     """Read the checkpoints at an address, newest first."""
+    documents.require_searchable(*METADATA, dict(metadata or {}))
     given = {
         **address._asdict(),
         "before": before and storable(before),
@@ -270,9 +273,8 @@ def checkpoints(
         header, nodes = rows.nodes(place)
         layout = Layout(header, {channel: part(node) for channel, node in nodes.items()})
         writes = [(task_id, channel, part(node)) for task_id, channel, node in rows.writes(place)]
-        found.append(
-            Stored(Address(*at), parent_id, own_metadata, layout, writes, rows.resolver.used)
-        )
+        shown = dict(documents.from_store(METADATA, own_metadata))
+        found.append(Stored(Address(*at), parent_id, shown, layout, writes, rows.resolver.used))
     if limit == 1 and address.namespace == "":
         recent.keep(key, rows.resolver.used)
     return sorted(found, key=lambda stored: stored.address.checkpoint_id or "", reverse=True)

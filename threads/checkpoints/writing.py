@@ -9,6 +9,7 @@ import orjson
 
 from agentserver import db
 from agentserver.db import encryption
+from agentserver.db.encryption import documents
 from agentserver.encoding import dumps
 from threads.checkpoints import chunks, packing, reading, values
 from threads.checkpoints.fence import Fence
@@ -222,7 +223,7 @@ class _Batch:
         self._checkpoints[new.address] = new.address._asdict() | {
             "parent_id": new.parent_id,
             "run_id": new.run_id,
-            "metadata": new.metadata,
+            "metadata": documents.to_store(reading.METADATA, dict(new.metadata)),
             **self._bytes(packing.encode((new.header, packed))),
             "refs": refs.numbers,
             "filled": list(packed),

@@ -16,6 +16,7 @@ from agentserver import db
 from agentserver.console.search import words
 from agentserver.console.search.models import Progress
 from agentserver.console.search.sources import Source
+from agentserver.db import encryption
 from agentserver.encoding import dumps
 
 _NEVER = datetime.fromtimestamp(0, UTC)
@@ -68,6 +69,13 @@ def index_now(source: Source, row_ids: list[UUID]) -> None:
         time.sleep(0.1)  # A scheduler is writing to the index.
 
 
+@transaction.atomic
+def start_afresh(source: Source) -> None:
+    """Empty an index that may have words of what has since been encrypted."""
+    Progress.objects.filter(table=source.table).update(complete_until=None)
+    db.execute(f"TRUNCATE {source.table}", {})
+
+
 def _progress(source: Source) -> Progress:
     """The table's progress. It starts afresh when encryption has been turned on or off."""
     wanted = {"with_state": not source.is_encrypted(), "complete_until": None}
@@ -93,6 +101,7 @@ def _stale(source: Source, since: datetime | None) -> Any:
     return rows.order_by("-updated_at").values_list("pk", "updated_at")
 
 
+@encryption.without_keys()  # The index would give away the words of what is encrypted.
 def _index(source: Source, versions: dict[UUID, datetime]) -> bool:
     """Write the passages that are new, and drop those that are gone. False if any was skipped."""
     stored = defaultdict(set)

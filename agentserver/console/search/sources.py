@@ -12,6 +12,7 @@ from agentserver.console import display, transcript
 from agentserver.console.reading import try_read
 from agentserver.console.search.models import ItemPassage, ThreadPassage
 from agentserver.db import encryption
+from agentserver.db.encryption import documents
 from agentserver.store.models import StoreItem
 from runs.models import Run
 from threads import values
@@ -39,7 +40,7 @@ class Source:
 def leaves(value: Any) -> Iterator[str]:
     """The strings and whole numbers in a JSON value."""
     match value:
-        case str():
+        case str() if value != documents.HIDDEN:
             yield value
         case int() if not isinstance(value, bool):
             yield str(value)

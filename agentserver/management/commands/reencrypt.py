@@ -1,56 +1,56 @@
-"""`agentserver reencrypt`: rewrite encrypted columns with the current key."""
+"""`agentserver reencrypt`: rewrite encrypted columns with the current keys."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from django.apps import apps
-from django.core.management.base import BaseCommand
-from django.db import models
-from django.db.models.functions import Cast
+from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from agentserver.db import encryption
-from agentserver.db.fields import DigestField, JsonTextField, SealedBytesField
-
-PAGE = 200
+from agentserver.console.search import indexing, sources
+from agentserver.db.encryption import check_settings, config
+from agentserver.db.fields import DocumentField
+from agentserver.management import reencrypting
 
 
 class Command(BaseCommand):
-    help = "Rewrite what is stored in clear, or under an old key, with LANGGRAPH_AES_KEY."
+    help = "Rewrite what is stored in clear, or under an old key, as it would be written now."
     requires_system_checks = ()
 
-    def handle(self, **_: Any) -> None:
-        for model in apps.get_models():
-            for field in model._meta.local_concrete_fields:
-                if isinstance(field, JsonTextField | SealedBytesField):
-                    count = _rewrite(model, field)
-                    self.stdout.write(f"{model._meta.db_table}.{field.column}: {count} rewritten")
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "--context-from",
+            action="append",
+            default=[],
+            metavar="NAME=KEY",
+            help="For rows that have no encryption context, take its NAME from this KEY of their "
+            "metadata, or from namespace.0 (or .1, and so on) of a store item. May be repeated.",
+        )
+        parser.add_argument(
+            "--all",
+            action="store_true",
+            dest="always",
+            help="Have the handlers encrypt everything again, even if they offer no replacement.",
+        )
+        parser.add_argument(
+            "--without-handlers",
+            action="store_true",
+            help="Use the handlers only to decrypt, so that encryption.path can then be removed.",
+        )
 
-
-def _rewrite(model: type[models.Model], field: models.Field) -> int:
-    raw: models.Field = (
-        models.TextField() if isinstance(field, JsonTextField) else models.BinaryField()
-    )
-    rows = model._base_manager.annotate(stored=Cast(field.name, raw)).filter(stored__isnull=False)
-    cleared = {each.name: None for each in model._meta.fields if isinstance(each, DigestField)}
-    count = 0
-    for key, stored in _paged(rows.order_by("pk").values_list("pk", "stored")):
-        if not encryption.is_current(stored):
-            # Only if it is unchanged, because the server may be running.
-            unchanged = rows.filter(pk=key, stored=stored)
-            count += unchanged.update(
-                **{field.name: models.Value(_resealed(stored), raw)}, **cleared
-            )
-    return count
-
-
-def _paged(rows: Any) -> Iterator[tuple[Any, Any]]:
-    remaining = rows
-    while page := list(remaining[:PAGE]):
-        yield from page
-        remaining = rows.filter(pk__gt=page[-1][0])
-
-
-def _resealed(stored: bytes | str) -> bytes | str:
-    if isinstance(stored, str):
-        return encryption.seal_json(encryption.unseal_json(stored).encode())
-    return encryption.seal(encryption.unseal(stored))
+    def handle(self, context_from: list[str], always: bool, **options: Any) -> None:
+        pairs = [each.partition("=")[::2] for each in context_from]
+        if not all(name and key for name, key in pairs):
+            raise CommandError("--context-from: expected NAME=KEY, such as tenant_id=owner")
+        if options["without_handlers"]:
+            config.retire_handlers()
+            check_settings()
+        rewriter, documents = reencrypting.Rewriter(pairs, always), 0
+        self.stdout.write(f"encryption_datakey.wrapped: {rewriter.data_keys()} rewritten")
+        for column in reencrypting.columns():
+            count = rewriter.column(column)
+            documents += count * isinstance(column, DocumentField)
+            self.stdout.write(f"{column.model._meta.db_table}.{column.column}: {count} rewritten")
+        if documents:
+            indexing.start_afresh(sources.THREADS)
+            indexing.start_afresh(sources.STORE)
+        if rewriter.failures:
+            lines = [f"{count} in {problem}" for problem, count in rewriter.failures.items()]
+            raise CommandError("\n".join(["Some values were left as they were:", *lines]))
