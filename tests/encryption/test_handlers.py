@@ -152,6 +152,8 @@ def test_a_lost_key_hides_one_tenant_and_fails_only_its_work(server, receiver):
 
     gone.threads.delete(on[0])
     assert not server.sql("SELECT 1 FROM threads_thread WHERE thread_id = %s", on[:1])
+    server.manage("erase-user", lost, "--noinput")
+    assert server.places_with(lost) == {"encryption_datakey"}
 
 
 def test_what_cannot_be_stored_safely_is_refused(server):

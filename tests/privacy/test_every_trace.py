@@ -44,7 +44,7 @@ OF_STAFF_OR_THE_SERVER = {
     *("auth_user", "auth_group", "auth_permission", "auth_user_groups", "auth_group_permissions"),
     *("auth_user_user_permissions", "django_admin_log", "django_session", "django_migrations"),
     *("django_content_type", "core_apikey", "core_secret", "playground_chat", "tools_tool"),
-    *("tools_revision", "tools_review", "tools_attachment"),
+    *("tools_revision", "tools_review", "tools_attachment", "encryption_datakey"),
 }
 
 

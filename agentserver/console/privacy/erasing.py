@@ -14,6 +14,7 @@ from agentserver.api.errors import Conflict
 from agentserver.console.models import StaffAction
 from agentserver.console.privacy import memories, pseudonyms, removing
 from agentserver.console.privacy.holdings import Holdings, subject_of, uuids
+from agentserver.db import encryption
 from runs import erased
 
 BEGUN, DONE = "begin erasure", "erase user"
@@ -58,10 +59,11 @@ def begin(preview: Preview, staff: str) -> str:
         raise Conflict(f"Redis holds events of runs, and takes no writes: {error}") from None
     pseudonym = erased.new_pseudonym()
     subject, note = subject_of(pseudonym), f"To be removed: {_listed(preview.removed)}."
-    StaffAction.objects.create(staff=staff, action=BEGUN, subject=subject, note=note)
+    _record(staff, BEGUN, subject, note)
     return pseudonym
 
 
+@encryption.hiding_the_unreadable()  # The user's key may have been destroyed already.
 def carry_out(
     identity: str, pseudonym: str, preview: Preview, staff: str, *, shared_too: bool
 ) -> str:
@@ -76,9 +78,14 @@ def carry_out(
             # From here on no run of theirs can write to the store. See runs.erased.
             memories.delete_built_in(identity)
             subject = subject_of(pseudonym)
-            StaffAction.objects.create(staff=staff, action=DONE, subject=subject, note=summary)
+            _record(staff, DONE, subject, summary)
             return summary
     raise _StillActive
+
+
+@encryption.without_keys()  # The note has only counts and ids, and belongs to no tenant.
+def _record(staff: str, action: str, subject: str, note: str) -> None:
+    StaffAction.objects.create(staff=staff, action=action, subject=subject, note=note)
 
 
 def _summary(preview: Preview, shared_too: bool) -> str:

@@ -14,6 +14,7 @@ from agentserver.api.errors import Invalid
 from agentserver.console.models import StaffAction
 from agentserver.console.privacy import memories, owners
 from agentserver.console.search.matching import is_named
+from agentserver.db import encryption
 from agentserver.db.keys import ShortId
 from agentserver.encoding import storable
 from agentserver.protocols.invocations.models import Invocation
@@ -168,6 +169,7 @@ class Holdings:
         """An exact match. The part that ignores letter case is for the index."""
         return is_named(column, self.identity) & Q(**{column: self.identity})
 
+    @encryption.hiding_the_unreadable()
     def _owned(self, model: Any) -> list[UUID]:
         rows = model.objects.filter(owners.may_name(self.identity)).values_list("pk", "metadata")
         return [pk for pk, metadata in rows if owners.named_in(metadata) == {self.identity}]
@@ -181,6 +183,7 @@ class Holdings:
         ids = (rows.values_list("thread_id", flat=True).distinct() for rows in sources)
         return sorted({str(each) for of_source in ids for each in of_source})
 
+    @encryption.hiding_the_unreadable()
     def _sort(self, batch: Sequence[str]) -> None:
         ids, just_them = uuids(batch), {self.identity}
         rows = Thread.with_discarded.filter(pk__in=ids).only("metadata", "created_at")
