@@ -13,7 +13,7 @@ from django.db import models
 from django.db.models.functions import Cast
 
 from agentserver.db import encryption
-from agentserver.db.encryption import contexts, datakeys, documents
+from agentserver.db.encryption import contexts, datakeys, documents, sealing
 from agentserver.db.encryption.documents import MARK
 from agentserver.db.encryption.models import DataKey
 from agentserver.db.fields import (
@@ -49,13 +49,18 @@ def columns() -> list[Any]:
 @dataclass
 class Rewriter:
     sources: Sequence[tuple[str, str]]
-    """For rows with no context: each name in the context, and the key that gives its value."""
+    """For rows of no tenant: each name in the context, and the key that gives its value."""
     always: bool
     """Whether to have the handlers encrypt again what they call current."""
     failures: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self._context_of = lru_cache(10_000)(self._read_context)
+        self._of_no_tenant = None, contexts.EMPTY, contexts.default()
+        shared = DataKey.objects.filter(context__in=self._of_no_tenant[1:])
+        self._shared_keys = {
+            bytes.fromhex(pk): of for pk, of in shared.values_list("pk", "context")
+        }
 
     def data_keys(self) -> int:
         """Have the blob handlers encrypt the contexts' keys anew, and count those."""
@@ -96,16 +101,23 @@ class Rewriter:
             if not isinstance(document := orjson.loads(stored), dict):
                 return None
             opened = documents.from_store(column.place, document)
-            with encryption.under(contexts.of(opened) or self._context(owner, of)):
+            if (context := contexts.of(opened)) in self._of_no_tenant:
+                context = self._context(owner, of) or context
+            with encryption.under(context):
                 new = documents.encrypted(column.place, opened)
             is_outdated = new.get(MARK) != document.get(MARK) or documents.has_an_old_key(opened)
             return new if is_outdated or (self.always and new != document) else None
-        if encryption.is_current(stored):
+        if encryption.is_current(stored) and not self._has_found_its_tenant(stored, owner, of):
             return None
         with encryption.under(self._context(owner, of)):
             if isinstance(stored, str):
                 return encryption.seal_json(encryption.unseal_json(stored).encode())
             return encryption.seal(encryption.unseal(stored))
+
+    def _has_found_its_tenant(self, stored: Any, owner: Any, of: Any) -> bool:
+        """Whether a value is under the key of no tenant, though its row now has one."""
+        shared = self._shared_keys.get(sealing.data_key_id(stored) or b"")
+        return bool(shared) and self._context(owner, of) not in self._of_no_tenant
 
     def _context(self, owner: Any, of: Any) -> str | None:
         if not (owner and of and encryption.has_handlers()):
@@ -120,7 +132,9 @@ class Rewriter:
         except ValueError:  # A graph may keep checkpoints under an id of its own.
             return None
         metadata = found.values_list("metadata", flat=True).first()
-        return contexts.of(metadata) or self._derived(metadata or {})
+        if (context := contexts.of(metadata)) in self._of_no_tenant:
+            return self._derived(metadata or {}) or context
+        return context
 
     def _derived(self, known: Json) -> str | None:
         given = {name: known[key] for name, key in self.sources if key in known}

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from cryptography.fernet import Fernet
 
 from agentserver.db.encryption import config, handlers
 from agentserver.project.env import ConfigError
@@ -54,13 +55,19 @@ def test_older_data_stays_readable_and_reencrypt_brings_it_along(tmp_path):
         assert turn(NEWEST) == [OLDEST, CHOSEN, NEWEST]
         assert server.places_with(NEWEST) == set()
         sources = "--context-from=tenant=owner", "--context-from=tenant=namespace.0"
-        server.manage("reencrypt", *sources)
+        # Without those, rows go under the default context, as imported ones do.
+        (server.keys / "shared").write_bytes(Fernet.generate_key())
+        server.env["AGENTSERVER_ENCRYPTION_CONTEXT"] = '{"tenant": "shared"}'
+        server.manage("reencrypt")
         assert server.places_with(OLDEST) == set()
+        server.manage("reencrypt", *sources)
+        (server.keys / "shared").unlink()
+        assert client.threads.get(idle)["metadata"]["email"] == OLDEST
+        assert client.threads.get_history(idle) and client.runs.list(idle)
         # Looking for text would miss a compressed row.
         assert not server.sql("SELECT 1 FROM checkpoints_shareditem WHERE get_byte(data, 0) <> 193")
-        assert not [
-            line for line in server.manage("reencrypt").stdout.splitlines() if ": 0 " not in line
-        ]
+        again = server.manage("reencrypt", check=False).stdout.splitlines()
+        assert again and all(line.endswith(": 0 rewritten") for line in again)
 
         gone = {"LANGGRAPH_AES_JSON_KEYS": None}
         server.manage("reencrypt", "--without-handlers", env=gone)

@@ -20,7 +20,7 @@ class Command(BaseCommand):
             action="append",
             default=[],
             metavar="NAME=KEY",
-            help="For rows that have no encryption context, take its NAME from this KEY of their "
+            help="For rows under no context or the default one, take NAME from this KEY of their "
             "metadata, or from namespace.0 (or .1, and so on) of a store item. May be repeated.",
         )
         parser.add_argument(
