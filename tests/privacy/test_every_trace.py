@@ -36,6 +36,7 @@ REMOVED = {
     "console_receipt",
 }
 RENAMED = {"runs_transition", "run_steps_usagetotal", "console_staffaction"}
+KEPT_WITH_A_WARNING = {"encryption_datakey"}  # See tests/encryption/test_privacy.py.
 ONLY_IDS_AND_COUNTS = {
     *("runs_lease", "runs_wait", "runs_claimcounter", "runs_workerprocess", "run_steps_inflight"),
     *("console_runtally", "console_search_progress", "importing_imported"),
@@ -44,7 +45,7 @@ OF_STAFF_OR_THE_SERVER = {
     *("auth_user", "auth_group", "auth_permission", "auth_user_groups", "auth_group_permissions"),
     *("auth_user_user_permissions", "django_admin_log", "django_session", "django_migrations"),
     *("django_content_type", "core_apikey", "core_secret", "playground_chat", "tools_tool"),
-    *("tools_revision", "tools_review", "tools_attachment", "encryption_datakey"),
+    *("tools_revision", "tools_review", "tools_attachment"),
 }
 
 
@@ -149,7 +150,7 @@ def used(deployment, admin):
 
 
 def test_every_table_is_classified(deployment):
-    known = REMOVED | RENAMED | ONLY_IDS_AND_COUNTS | OF_STAFF_OR_THE_SERVER
+    known = REMOVED | RENAMED | KEPT_WITH_A_WARNING | ONLY_IDS_AND_COUNTS | OF_STAFF_OR_THE_SERVER
     assert dumps.tables(deployment) == known
 
 

@@ -42,8 +42,12 @@ def test_they_are_exported_and_erased_though_the_worker_has_died():
 
         before = dumps.dump(deployment)
         assert {"checkpoint_blobs", "store"} <= dumps.having(before, "marmalade").keys()
-        assert "The user is erased" in erase(Staff(deployment, "admin"), "b%b")
+        assert "The user is erased" in erase(admin := Staff(deployment, "admin"), "b%b")
         after = dumps.dump(deployment)
         assert dumps.having(after, "marmalade|b%b(?!by)") == {}
         theirs, still_theirs = (dumps.having(each, "pumpernickel") for each in (before, after))
         assert still_theirs | {"redis": None} == theirs | {"redis": None}
+
+        deployment.valkey.stop()
+        assert "Nothing was done. Redis holds events" in erase(admin, "b%bby")
+        assert client.threads.get(thread_id)

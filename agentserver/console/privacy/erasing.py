@@ -18,6 +18,9 @@ from agentserver.db import encryption
 from runs import erased
 
 BEGUN, DONE = "begin erasure", "erase user"
+CONTEXT_STAYS = (
+    "An encryption context holds the identity. It stays, since other rows may need its key."
+)
 
 _MOST_ROUNDS = 3
 _MOST_LISTED = 100
@@ -37,6 +40,7 @@ class Preview:
     renamed: dict[str, int]
     shared: list[str]
     passed_over: list[str]
+    names_a_context: bool
 
     @classmethod
     def of(cls, held: Holdings) -> "Preview":
@@ -44,7 +48,9 @@ class Preview:
             {kind: count for kind, count in counts.items() if count}
             for counts in (held.to_remove(), held.to_rename())
         )
-        return cls(removed, renamed, held.shared, memories.passed_over(held.identity))
+        return cls(
+            removed, renamed, held.shared, memories.passed_over(held.identity), held.names_a_context
+        )
 
     @property
     def is_empty(self) -> bool:
@@ -97,6 +103,8 @@ def _summary(preview: Preview, shared_too: bool) -> str:
         parts.append(f"Shared threads removed: {len(shared)}." if shared_too else kept)
     if preview.passed_over:
         parts.append("Store namespaces outside the rule seem to name the user, and were kept.")
+    if preview.names_a_context:
+        parts.append(CONTEXT_STAYS)
     return " ".join(parts)
 
 

@@ -14,6 +14,7 @@ from agentserver.console import display
 from agentserver.console.models import StaffAction
 from agentserver.console.privacy import memories
 from agentserver.console.privacy.holdings import Holdings, in_batches, subject_of, uuids
+from agentserver.db import encryption
 from agentserver.encoding import Json, dumps, plain
 from agentserver.graphs.secrets import is_hidden_from_staff, looks_secret, without_login
 from agentserver.runtime import backends
@@ -58,6 +59,7 @@ _TOO_COMMON_TO_HIDE = {"key", "keys", "token", "tokens"}
 _LARGE_ROWS, _SMALL_ROWS = 20, 1000
 
 
+@encryption.without_keys()
 def record(identity: str, staff: str) -> None:
     """Enter an export under Staff actions."""
     StaffAction.objects.create(staff=staff, action="export user", subject=subject_of(identity))

@@ -15,8 +15,9 @@ from agentserver.console.models import StaffAction
 from agentserver.console.privacy import memories, owners
 from agentserver.console.search.matching import is_named
 from agentserver.db import encryption
+from agentserver.db.encryption.models import DataKey
 from agentserver.db.keys import ShortId
-from agentserver.encoding import storable
+from agentserver.encoding import dumps, storable
 from agentserver.protocols.invocations.models import Invocation
 from assistants.models import Assistant
 from assistants.operations import default_id
@@ -123,6 +124,13 @@ class Holdings:
             | Q(subject=subject_of(self.identity))
         )
 
+    @property
+    def names_a_context(self) -> bool:
+        """Whether a data key's context has their identity. The key stays, as others may need it."""
+        return DataKey.objects.filter(
+            context__contains=f":{dumps(self.identity).decode()}"
+        ).exists()
+
     def to_remove(self) -> dict[str, int]:
         """How many of each kind an erasure would remove, by the name that people see."""
         threads = checkpoints = others_runs = 0
@@ -169,19 +177,16 @@ class Holdings:
         """An exact match. The part that ignores letter case is for the index."""
         return is_named(column, self.identity) & Q(**{column: self.identity})
 
-    @encryption.hiding_the_unreadable()
     def _owned(self, model: Any) -> list[UUID]:
-        rows = model.objects.filter(owners.may_name(self.identity)).values_list("pk", "metadata")
-        return [pk for pk, metadata in rows if owners.named_in(metadata) == {self.identity}]
+        named = owners.naming(model.objects.all(), self.identity)
+        return [pk for pk, names in named.items() if len(names) == 1]
 
     def _candidates(self) -> list[str]:
-        sources = (
-            Thread.with_discarded.filter(owners.may_name(self.identity)),
-            Checkpoint.objects.filter(run_id__in=self.run_ids),  # This finds copies too.
-            *(self.runs, self.transitions, self.invocations),
-        )
-        ids = (rows.values_list("thread_id", flat=True).distinct() for rows in sources)
-        return sorted({str(each) for of_source in ids for each in of_source})
+        written = Checkpoint.objects.filter(run_id__in=self.run_ids)  # This finds copies too.
+        found = set(map(str, owners.naming(Thread.with_discarded.all(), self.identity)))
+        for rows in (written, self.runs, self.transitions, self.invocations):
+            found.update(map(str, rows.values_list("thread_id", flat=True).distinct()))
+        return sorted(found)
 
     @encryption.hiding_the_unreadable()
     def _sort(self, batch: Sequence[str]) -> None:

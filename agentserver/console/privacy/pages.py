@@ -102,6 +102,7 @@ def _preview(request: HttpRequest, template: str, title: str) -> HttpResponse:
         identity=identity,
         preview=preview,
         shared=uuids(preview.shared)[:_MOST_LINKS] if preview else [],
+        context_stays=erasing.CONTEXT_STAYS,
         nothing_held=_NOTHING_HELD,
         confirmation=secrets.token_hex(16),
     )

@@ -26,6 +26,7 @@ from agentserver.console import reading
 from agentserver.console.models import Receipt, StaffAction
 from agentserver.console.privacy.holdings import NOT_USERS, Holdings, subject_of
 from agentserver.console.search.matching import is_named
+from agentserver.db import encryption
 from assistants.models import Assistant
 from runs.models import BY_ANOTHER, DEFAULT_GROUP, Pause, Run, Transition
 from runs.queue.priority import LONGEST_GROUP
@@ -84,7 +85,8 @@ def _rename_in_staff_actions(held: Holdings, pseudonym: str, thread_id: Case) ->
     about_them.filter(subject__startswith="Thread ").update(
         subject=Concat(Value("Thread "), Cast(thread_id, TextField()), output_field=TextField())
     )
-    about_them.update(note="", thread_id=thread_id)
+    with encryption.without_keys():
+        about_them.update(note="", thread_id=thread_id)
     about_them.filter(subject=subject_of(held.identity)).update(subject=subject_of(pseudonym))
     # An export's note lists its filters, as "User: ann. Cause: staff." or as a query string.
     plain, quoted = re.escape(held.identity), re.escape(quote_plus(held.identity))
@@ -93,7 +95,8 @@ def _rename_in_staff_actions(held: Holdings, pseudonym: str, thread_id: Case) ->
     for pk, stored in exports.values_list("pk", "stored"):
         note, changes = as_a_filter.subn(pseudonym, reading.decode_raw(stored))
         if changes:
-            StaffAction.objects.filter(pk=pk).update(note=note)
+            with encryption.under(None):  # Not the context of the last thread that was locked.
+                StaffAction.objects.filter(pk=pk).update(note=note)
 
 
 def _rename_groups(held: Holdings, pseudonym: str) -> None:

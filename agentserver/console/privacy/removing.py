@@ -17,6 +17,7 @@ from agentserver.console.models import StaffAction
 from agentserver.console.privacy import memories, pseudonyms, stopping
 from agentserver.console.privacy.holdings import Holdings, in_batches, uuids
 from agentserver.console.search.models import ThreadPassage
+from agentserver.db import encryption
 from agentserver.events import entries, scripts
 from agentserver.runtime import sdk_cache
 from assistants import operations as assistants
@@ -64,6 +65,7 @@ def _delete_records_of_runs(held: Holdings) -> None:
 
 
 @transaction.atomic
+@encryption.without_keys()
 def _delete_threads(thread_ids: Sequence[str], caller: Caller) -> None:
     ids = uuids(thread_ids)
     rows = Thread.with_discarded.filter(pk__in=ids).order_by("pk").select_for_update(no_key=True)

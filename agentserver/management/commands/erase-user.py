@@ -50,6 +50,8 @@ class Command(UserDataCommand):
         ):
             rows = [f"  {kind}: {count:,}" for kind, count in counts.items()] or ["  Nothing"]
             self.stdout.write("\n".join([title, *rows]))
+        if preview.names_a_context:
+            self.stdout.write(erasing.CONTEXT_STAYS)
         if preview.shared:
             fate = (
                 "are deleted too, with what others wrote there"
