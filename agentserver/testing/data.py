@@ -13,6 +13,7 @@ from django.db import connection, transaction
 from agentserver import db
 from agentserver.auth.callers import UNRESTRICTED
 from agentserver.auth.models import Secret
+from agentserver.db.encryption.models import DataKey
 from crons.models import Cron
 from runs import operations as runs
 from runs.models import UNFINISHED, CancelAction, ClaimCounter, Run, WorkerProcess
@@ -20,7 +21,9 @@ from threads import operations as threads
 from threads.models import Thread
 
 _COPIES = "agentserver_start"
-_OF_THE_PROCESSES = [model._meta.db_table for model in (ClaimCounter, Secret, WorkerProcess)]
+_OF_THE_PROCESSES = [
+    model._meta.db_table for model in (ClaimCounter, DataKey, Secret, WorkerProcess)
+]
 _STOP_SECONDS = 30
 
 _TABLES = """
