@@ -1,7 +1,9 @@
 """The Dockerfile's own install step, run in an empty environment on a few made-up packages."""
 
+import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -61,7 +63,7 @@ def make_package(folder, name, *requires):
 
 
 class Builder:
-    """Stands in for an image: a Python with only pip, and `top` in the place of /app."""
+    """Stands in for an image: a Python with only pip, and an index in a folder."""
 
     def __init__(self, top):
         self.top, self.home, index = top, top / "python", top / "index"
@@ -83,11 +85,12 @@ class Builder:
 
     def install(self, app):
         (step,) = (line for line in instructions(app) if python.SCRATCH in line)
+        (workdir,) = (line.split('"')[1] for line in instructions(app) if "WORKDIR" in line)
         step = re.sub(r"^RUN( --mount=\S+)*", "", step)
         for inside, here in {
             python.SCRATCH: self.top / "scratch",
             "/run/secrets/pip_config": self.top / "pip.conf",
-            "file:///app": self.top.as_uri(),
+            f"file://{workdir}/": f"{app.as_uri()}/",
         }.items():
             step = step.replace(inside, str(here))
         subprocess.run(step, shell=True, cwd=app, env=self.env, check=True)
@@ -131,6 +134,19 @@ def test_a_workspaces_lock_decides_every_version(builder, config):
     subprocess.run([uv.find_uv_bin(), "lock", *oldest], cwd=top, env=builder.env, check=True)
     command.main([])
     assert builder.install(app) == FITTED | {"shared": "1"}
+
+
+def test_requirements_with_hashes_are_checked_and_kept(builder, capfd):
+    digest = hashlib.sha256(next(builder.top.glob("index/helper-1-*")).read_bytes()).hexdigest()
+    app = project(builder.top / "app", files={"requirements.txt": "-r all.txt"})
+    write(app, {"all.txt": f"helper==1 \\\n    --hash=sha256:{digest[::-1]}"})
+    command.main([])
+    with pytest.raises(subprocess.CalledProcessError):
+        builder.install(app)
+    assert "Hash mismatch" in capfd.readouterr().err
+    shutil.rmtree(builder.top / "scratch")
+    write(app, {"all.txt": f"helper==1 \\\n    --hash=sha256:{digest}"})
+    assert builder.install(app) == FITTED | {"langgraph": "1.1", "web": "2"}
 
 
 def test_the_repositorys_dockerfile_installs_dependencies_too(builder):
