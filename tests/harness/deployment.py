@@ -100,7 +100,7 @@ class Deployment:
         """Runs one statement and returns its rows as tuples."""
         with psycopg.connect(self.database_uri, autocommit=True) as connection:
             cursor = connection.execute(query, params)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def environ(self, extra=None):
         """The whole environment of this deployment's processes."""
