@@ -2,7 +2,7 @@
 
     python -m bench.importing [--threads 10000] [--jobs 2]
 
-The stock saver writes 20 conversations, which SQL then repeats under other ids. Each has 1 to 5
+The stock saver writes 20 conversations, which SQL then repeats under other ids. Each has 1 to 3
 turns through a subgraph, and one in five ends paused inside it. The result is checked through the
 SDK, on a sample, against what LangGraph reads from the source.
 """
@@ -35,7 +35,7 @@ def build(saver: PostgresSaver, threads: int) -> None:
 
     saver.setup()
     for kind in range(KINDS):
-        turns = [b64encode(random.randbytes(375)).decode() for _ in range(kind // 4 + 1)]
+        turns = [b64encode(random.randbytes(375)).decode() for _ in range(kind % 3 + 1)]
         turns[-1] += " pay" if kind % 5 == 0 else ""
         for said in turns:
             run(nested, saver, str(kind), {"messages": [("user", said)]}, user_id="ann")

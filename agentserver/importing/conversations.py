@@ -106,6 +106,8 @@ class Conversations:
         edited = {k: v for k, v in thread.metadata.items() if is_edited and k not in _NAMES}
         thread.metadata = {**described.metadata, **edited}
         _fill(thread, history, described, summary, is_new)
+        if not is_new:
+            thread.runs.filter(pk=_stand_in_id(thread)).delete()
         _stand_in_for_runs(thread, described)
         # It is whole only once its state has been compared, which needs the commit.
         new.mark, new.is_whole = digest(_standing(thread)), False
@@ -183,20 +185,22 @@ def _fill(
     prepared.update(thread)
 
 
+def _stand_in_id(thread: Thread) -> UUID:
+    return uuid5(thread.pk, "imported")
+
+
 def _stand_in_for_runs(thread: Thread, described: Description) -> None:
     """Give an owned thread one finished run, since runs say whose a thread is.
 
     The admin finds a user's threads by them, and answers a question as the last one's user.
     """
-    runs = Run.objects.filter(pk=(run_id := uuid5(thread.pk, "imported")))
     if not (described.user and described.graph_id and thread.checkpoint_id):
-        runs.delete()
         return
     configurable, at = described.config["configurable"], thread.state_updated_at
     assistant = Assistant.objects.filter(pk=configurable["assistant_id"])
     options = run_options({"assistant_id": configurable["assistant_id"]}).execution
-    Run(
-        run_id=run_id,
+    run = Run(
+        run_id=_stand_in_id(thread),
         thread=thread,
         assistant_id=configurable["assistant_id"],
         assistant_version=assistant.values_list("version", flat=True).first() or 1,
@@ -211,4 +215,5 @@ def _stand_in_for_runs(thread: Thread, described: Description) -> None:
         attempt=1,
         checkpoint_id=thread.checkpoint_id,
         **dict.fromkeys(("created_at", "updated_at", "due_at", "started_at", "ended_at"), at),
-    ).save(force_update=runs.exists())
+    )
+    prepared.insert(run)
