@@ -65,14 +65,14 @@ class Job:
         report, options, before = self._report, self._options, _size()
         if not options.dry_run:
             assistants.create_defaults()
-        steps = self._assistants, self._threads, self._crons, self._items
+        steps: list[Any] = [self._assistants, self._threads, self._crons, self._items]
         for (part, kind), step in zip(PARTS.items(), steps, strict=True):
-            try:
-                if part not in options.skip and not self.stopping.is_set():
-                    step()
-                    self._note_what_is_gone(kind)
-            except Refused as error:
-                report.fail(f"The {kind}s are not all brought over: {error} See --skip {part}.")
+            if part in options.skip or self.stopping.is_set():
+                continue
+            if reason := _attempt(step, lambda reason: reason):
+                report.fail(f"The {kind}s are not all brought over: {reason} See --skip {part}.")
+            else:
+                self._note_what_is_gone(kind)
         report.notes += [*self._source.notes(), *self._codec.notes()]
         report.finish(self._source.size(), before, _size())
 
@@ -179,10 +179,9 @@ class Job:
         self, kind: Kind, rows: Iterable[T], total: int | None = None
     ) -> Iterator[list[T]]:
         remaining = iter(rows)
-        with self._report.progress(kind, total) as advance:
+        with self._report.progress(kind, total):
             while not self.stopping.is_set() and (batch := list(islice(remaining, _BATCH))):
                 yield batch
-                advance(len(batch))
 
     def _after(self, kind: Kind, row_ids: list[UUID], words: indexed.Source | None = None) -> None:
         if not self._options.dry_run:

@@ -25,21 +25,22 @@ class Report:
         self._outcomes: dict[Kind, Counter[Outcome]] = defaultdict(Counter)
         self.totals: Counter[str] = Counter()
         self.notes: list[str] = []
+        self._advance: Callable[[], None] = lambda: None
 
     def say(self, text: str) -> None:
         """Print a line. The source's text must not steer the terminal."""
         print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), flush=True)
 
     @contextmanager
-    def progress(self, kind: Kind, total: int | None) -> Iterator[Callable[[int], None]]:
+    def progress(self, kind: Kind, total: int | None) -> Iterator[None]:
         """A bar on a terminal, and otherwise a line now and then."""
         console, title = Console(stderr=True), _title(kind)
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         done, logged = 0, time.monotonic()
 
-        def advance(count: int) -> None:
+        def advance() -> None:
             nonlocal done, logged
-            bar.update(task, completed=(done := done + count))
+            bar.update(task, completed=(done := done + 1))
             if not console.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
                 console.out(f"{title}: {done:,}" + (f" of {total:,}" if total else ""))
                 logged = time.monotonic()
@@ -52,10 +53,12 @@ class Report:
             redirect_stdout=Console().is_terminal,
         ) as bar:
             task = bar.add_task(title, total=total)
-            yield advance
+            self._advance = advance
+            yield
 
     def add(self, kind: Kind, name: object, verdict: Verdict) -> None:
         self._outcomes[kind][verdict.outcome] += 1
+        self._advance()
         subject = f"{kind.capitalize()} {dumps(name).decode()}"
         if verdict.problems:
             self.totals["problems"] += 1

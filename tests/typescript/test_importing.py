@@ -13,6 +13,7 @@ def test_threads_of_the_stock_saver_go_on_here(deployment, client, packages, sou
     output = deployment.manage("import", source_uri, *(f"--graph={name}" for name in GRAPHS)).stdout
 
     assert "the states of 4 of 4 threads" in output and "Waiting for an answer: 3" in output
+    assert client.store.get_item(["imported", "notes"], "tea")["value"] == {"likes": "mint"}
 
     def go_on(name, **given):
         return client.runs.wait(mapped(f"js {name}"), name, **given)

@@ -26,6 +26,7 @@ from agentserver.importing.sources.codec import Codec
 
 PAGE = 200
 
+_UNKNOWN = "1970-01-01"
 _SAVER_TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 _TABLES = (*_SAVER_TABLES, "store", "thread", "runs", "assistant", "assistant_versions", "crons")
 _COLUMNS = """
@@ -60,8 +61,8 @@ _BLOBS = """
     ) found WHERE type <> 'empty'
 """
 _ITEMS = f"""
-    SELECT to_jsonb(store) FROM store WHERE (prefix, key) {{after}} (%s, %s)
-    ORDER BY prefix, key LIMIT {PAGE}
+    SELECT to_jsonb(store) FROM store WHERE ({{path}}, key) {{after}} (%s, %s)
+    ORDER BY {{path}}, key LIMIT {PAGE}
 """
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -135,7 +136,8 @@ class PostgresSource(Source):
         self._database, self._codec, self.name = database, codec, database.name
         columns = database.columns
         self._has_saver = all(columns[table] for table in _SAVER_TABLES)
-        self._has_store = {"prefix", "key", "value"} <= columns["store"].keys()
+        self._path = "namespace_path" if "namespace_path" in columns["store"] else "prefix"
+        self._has_store = {self._path, "key", "value"} <= columns["store"].keys()
         if not (self._has_saver or self._has_store):
             raise SourceError(
                 f"There are no tables of LangGraph's saver or store in {self.name}. For another "
@@ -163,10 +165,12 @@ class PostgresSource(Source):
 
     def items(self) -> Iterator[Item]:
         after, last = ">=", ("", "")
-        while self._has_store and (rows := self._database.rows(_ITEMS.format(after=after), *last)):
+        while self._has_store and (
+            rows := self._database.rows(_ITEMS.format(path=self._path, after=after), *last)
+        ):
             for (row,) in rows:
                 yield stock_item(row)
-                after, last = ">", (row["prefix"], row["key"])
+                after, last = ">", (row[self._path], row["key"])
 
     def size(self) -> int:
         tables = [*_SAVER_TABLES, "store"]
@@ -189,12 +193,15 @@ class PostgresSource(Source):
 
 def stock_item(row: dict[str, Any]) -> Item:
     """A row of the stock stores' table, whose older versions have no time to live."""
+    is_pythons = "prefix" in row
     return Item(
-        namespace=tuple(row["prefix"].split(".")),
+        namespace=tuple(
+            row["prefix"].split(".") if is_pythons else row["namespace_path"].split(":")
+        ),
         key=row["key"],
         value=row["value"],
-        created_at=moment(row["created_at"]),
-        updated_at=moment(row["updated_at"]),
+        created_at=moment(row["created_at"] or _UNKNOWN),
+        updated_at=moment(row["updated_at"] or _UNKNOWN),
         ttl_minutes=row.get("ttl_minutes"),
         expires_at=moment(row["expires_at"]) if row.get("expires_at") else None,
     )
