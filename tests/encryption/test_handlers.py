@@ -3,10 +3,15 @@
 import json
 import re
 from base64 import b64encode
+from uuid import uuid4
 
 import httpx
 import pytest
 from cryptography.fernet import Fernet
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.store.sqlite import SqliteStore
+from langgraph.types import interrupt
 
 from tests.encryption.conftest import saying
 from tests.harness import eventually
@@ -193,3 +198,23 @@ def test_a_tenants_key_can_be_rotated(server):
     file.write_text(new)
     assert client.threads.get(thread_id)["metadata"]["email"] == SECRET
     assert client.threads.get_history(thread_id)[0]["values"]["messages"][0]["content"] == SECRET
+
+
+def test_an_import_stores_and_indexes_nothing_in_clear(server, tmp_path):
+    (name, client), thread_id, word = server.tenant(), str(uuid4()), "ouagadougou"
+    graph = StateGraph(MessagesState).add_node("reply", lambda _: {"messages": interrupt(word)})
+    config = {"configurable": {"thread_id": thread_id, "owner": name, "city": word}}
+    with SqliteSaver.from_conn_string(str(path := tmp_path / "old.db")) as saver:
+        graph.set_entry_point("reply").compile(saver).invoke(saying(f"ask {word}"), config)
+    with SqliteStore.from_conn_string(str(path)) as store:
+        store.setup()
+        store.put((name,), "home", {"city": word})
+
+    server.manage(
+        "import", path, env={"AGENTSERVER_ENCRYPTION_CONTEXT": json.dumps({"tenant": name})}
+    )
+
+    assert server.places_with(word) == set()
+    assert client.store.get_item([name], "home")["value"] == {"city": word}
+    done = client.runs.wait(thread_id, "chat", command={"resume": "yes"})
+    assert [each["content"] for each in done["messages"]] == [f"ask {word}", "yes"]

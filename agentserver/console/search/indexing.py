@@ -61,6 +61,7 @@ def catch_up(source: Source) -> None:
         _unchanged(source).filter(complete_until=before).update(complete_until=until)
 
 
+@encryption.without_keys()
 def index_now(source: Source, row_ids: list[UUID]) -> None:
     """Index rows that were written with a time in the past, which `catch_up` would not find."""
     while _progress(source) and (batch := dict(_stale(source, None).filter(pk__in=row_ids))):
