@@ -120,3 +120,44 @@ def test_the_command_erases_nothing_without_a_yes(deployment):
 def test_what_is_no_identity_is_refused(admin, identity, reason):
     assert reason in admin.read("privacy/erase/", 400, identity=identity)
     assert "identity is empty" in admin.post("privacy/erase/", confirmation="x").text
+
+
+def test_the_command_takes_a_shared_thread_but_not_in_a_dry_run(deployment):
+    owner = client_of(deployment, "landlord")
+    thread_id = owned_thread(owner, "landlord")
+    client_of(deployment, "lodger").runs.wait(thread_id, "chat", input=say("damson"))
+    command = ("erase-user", "lodger", "--shared-threads", "--noinput")
+    shown = deployment.manage(*command, "--dry-run").stdout
+    assert "are deleted too" in shown and thread_id in shown and "Erased" not in shown
+    assert len(owner.runs.list(thread_id)) == 1
+    assert "Erased" in deployment.manage(*command).stdout
+    assert dumps.having(dumps.dump(deployment), "damson|lodger") == {}
+
+
+def test_a_user_named_as_a_rule_begins_does_not_own_the_items_of_all(deployment, admin):
+    client, namespace = client_of(deployment, "memories"), ["memories", "shop", "of-bystander"]
+    owned_thread(client, "memories")
+    client.store.put_item(namespace, "k", {"text": "greengage"})
+    client.store.put_item(["memories", "shop", "of-memories"], "k", {"text": "sloe"})
+    exported = of_type(export(admin, "memories"), "store_item")
+    assert [each["value"] for each in exported] == [{"text": "sloe"}]
+    assert "The user is erased" in erase(admin, "memories")
+    assert client.store.get_item(namespace, "k")["value"] == {"text": "greengage"}
+
+
+def test_runs_with_no_user_belong_to_the_owner_of_their_thread(deployment, admin):
+    client, config = client_of(deployment, "gateway"), {"configurable": {"tone": "medlar"}}
+    thread_id = owned_thread(client, "walk-in")
+    client.runs.wait(thread_id, "chat", input=say("hi"), config=config)
+    deployment.sql(  # As a project without auth handlers leaves them.
+        """SET agentserver.erasing = 'on';
+           UPDATE runs_transition SET user_id = '', actor = '' WHERE user_id = 'gateway';
+           UPDATE runs_run SET user_id = '' WHERE user_id = 'gateway'"""
+    )
+    client.runs.wait(thread_id, "chat", input=say("from another user"))
+    exported = export(admin, "walk-in")
+    [run] = of_type(exported, "run")
+    assert "medlar" in json.dumps(run) and of_type(exported, "model_call")
+    result = erase(admin, "walk-in")
+    assert "runs (1), runs of others on their threads (1)" in result
+    assert dumps.having(dumps.dump(deployment), f"medlar|walk-in|{thread_id}") == {}

@@ -52,6 +52,13 @@ def uuids(thread_ids: Sequence[str]) -> list[UUID]:
     return found
 
 
+def audit_rows_of(thread_ids: Sequence[UUID]) -> QuerySet[Transition]:
+    """The audit rows of these threads, found through the index on the ends of ids."""
+    return Transition.objects.alias(short=ShortId("thread_id")).filter(
+        short__in=[str(each)[-8:] for each in thread_ids], thread_id__in=thread_ids
+    )
+
+
 def subject_of(identity: str) -> str:
     """How a staff action names a user."""
     return f"User {identity}"
@@ -73,8 +80,12 @@ class Holdings:
         self.shared: list[str] = []
         """The threads that they wrote to or own, and that are somebody else's too."""
         self.shared_and_deleted: list[str] = []
+        self._runs_with_no_user: list[UUID] = []
         for batch in in_batches(self._candidates()):
             self._sort(batch)
+        for batch in in_batches(self.own):  # As all are, in a project without auth handlers.
+            found = Run.objects.filter(thread__in=uuids(batch), user_id="")
+            self._runs_with_no_user += found.values_list("pk", flat=True)
 
     @property
     def transitions(self) -> QuerySet[Transition]:
@@ -92,10 +103,11 @@ class Holdings:
 
     @property
     def run_ids(self) -> QuerySet:
-        """A subquery for the runs that they started, deleted ones included."""
+        """A subquery for their runs, deleted ones included, and nobody's on their threads."""
         return self.transitions.values("run_id").union(
             Run.objects.filter(self._is_them("user_id")).values("run_id"),
             self.invocations.exclude(run_id=None).values("run_id"),
+            Run.objects.filter(pk__in=self._runs_with_no_user).values("run_id"),
         )
 
     @property
@@ -216,9 +228,7 @@ def _writers(batch: Sequence[str], threads: dict[str, Thread]) -> dict[str, set[
     ids = uuids(batch)
     queued = Transition.objects.filter(status=RunStatus.PENDING)
     pairs = set(Run.objects.filter(thread__in=ids).values_list("thread_id", "user_id").distinct())
-    audited = queued.alias(short=ShortId("thread_id")).filter(
-        short__in=[str(each)[-8:] for each in ids], thread_id__in=ids
-    )
+    audited = audit_rows_of(ids).filter(status=RunStatus.PENDING)
     for thread_id, user, at in audited.values_list("thread_id", "user_id", "at"):
         # An earlier thread may have had the same id.
         if not (thread := threads.get(str(thread_id))) or at >= thread.created_at:

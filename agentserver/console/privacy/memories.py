@@ -1,7 +1,7 @@
 """A user's items in the store, whether that is the built-in one or the project's own."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
 from django.db.models import Q, QuerySet
 from langgraph.store.base import BaseStore, Item, PutOp
@@ -65,11 +65,15 @@ def _label(identity: str) -> str:
 
 
 def _prefixes(identity: str) -> list[Prefix]:
-    label = _label(identity)
-    return [
+    label, rules = _label(identity), config.current().store_namespaces
+    prefixes: list[Prefix] = [
         [None if each == config.ANY_LABEL else each.replace(config.USER, label) for each in rule]
-        for rule in config.current().store_namespaces
+        for rule in rules
     ]
+    # For a user named "memories", ["{user}"] would take in all of ["memories", "{user}"].
+    starts = (takewhile(lambda each: config.USER not in each, rule) for rule in rules)
+    common = [["" if each == config.ANY_LABEL else each for each in start] for start in starts]
+    return [each for each in prefixes if not any(_is_under(start, [each]) for start in common)]
 
 
 def _is_under(namespace: Sequence[str], prefixes: list[Prefix]) -> bool:

@@ -24,7 +24,14 @@ from django.db.models.functions import Cast, Concat
 from agentserver import db
 from agentserver.console import reading
 from agentserver.console.models import Receipt, StaffAction
-from agentserver.console.privacy.holdings import NOT_USERS, Holdings, subject_of
+from agentserver.console.privacy.holdings import (
+    NOT_USERS,
+    Holdings,
+    audit_rows_of,
+    in_batches,
+    subject_of,
+    uuids,
+)
 from agentserver.console.search.matching import is_named
 from agentserver.db import encryption
 from assistants.models import Assistant
@@ -66,6 +73,8 @@ def apply(held: Holdings, pseudonym: str) -> None:
         thread_id=thread_id,
         assistant_id=assistant_id,
     )
+    for batch in in_batches(uuids(held.own)):  # Runs that they did not start name these too.
+        audit_rows_of(batch).update(thread_id=thread_id)
     cancelled = Transition.objects.filter(BY_ANOTHER, is_named("actor", pseudonym)).values("run_id")
     Run.objects.filter(pk__in=cancelled, cancelled_by=held.identity).update(cancelled_by=pseudonym)
     _rename_groups(held, pseudonym)
