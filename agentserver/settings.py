@@ -9,6 +9,7 @@ from agentserver.telemetry import logs
 
 nameclashes.import_server_apps()
 project.apply_env()
+devservices.restore_test_addresses()
 
 # Runs
 

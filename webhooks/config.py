@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, IPvAnyNetwork
 
 from agentserver import project
-from agentserver.project import env
+from agentserver.project import devservices, env
 from agentserver.project.config import EmptyIsUnset, Section
 
 logger = logging.getLogger(__name__)
@@ -136,7 +136,7 @@ def _signing_key(secret: str) -> bytes:
 
 
 def _self_url() -> str:
-    url = env.text("AGENTSERVER_SELF_URL").rstrip("/")
+    url = devservices.self_url().rstrip("/")
     if url and not re.match(r"https?://[^/]", url):
         raise env.ConfigError("AGENTSERVER_SELF_URL must begin with http:// or https://")
     return url

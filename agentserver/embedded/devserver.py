@@ -218,6 +218,17 @@ class DevServer:
             "AGENTSERVER_CONFIG": str(self._options.config),
             devservices.DATA_DIR: str(self._options.data_dir.absolute()),
             "AGENTSERVER_DEV_HOST": self._options.host,
+            **self._isolation(),
+        }
+
+    def _isolation(self) -> dict[str, str]:
+        """Keep a test's data, webhooks and calls from the deployment that the project names."""
+        if not self._options.for_tests:
+            return {}
+        return {
+            devservices.FOR_TESTS: "1",
+            "AGENTSERVER_SELF_URL": self._url(),
+            "AGENTSERVER_PUBLIC_URL": "",
         }
 
     def _worker_shape(self) -> dict[str, str]:

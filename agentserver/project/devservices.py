@@ -7,12 +7,13 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
-from agentserver.project.addresses import Address, ServiceKind
-from agentserver.project.config import config_path
+from agentserver.project.addresses import POSTGRES, REDIS, Address, ServiceKind
+from agentserver.project.config import ORIGINAL_ENVIRON, config_path
 
 FILE_NAME = "services.env"
 USUAL_DIR = ".agentserver"
 DATA_DIR = "AGENTSERVER_DATA_DIR"
+FOR_TESTS = "AGENTSERVER_DEV_FOR_TESTS"
 
 
 def default_data_dir() -> Path:
@@ -29,6 +30,19 @@ def publish(data_dir: Path, uris: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         file.unlink(missing_ok=True)
+
+
+def restore_test_addresses() -> None:
+    """Undo a project's `load_dotenv(override=True)`, or tests would erase a real server's data."""
+    if ORIGINAL_ENVIRON.get(FOR_TESTS):
+        for name in (POSTGRES.ours, REDIS.ours, "AGENTSERVER_PUBLIC_URL"):
+            os.environ[name] = ORIGINAL_ENVIRON[name]
+
+
+def self_url() -> str:
+    """Where the server reaches its own API. Under test, no code of the project's can change it."""
+    environ = ORIGINAL_ENVIRON if ORIGINAL_ENVIRON.get(FOR_TESTS) else os.environ
+    return environ.get("AGENTSERVER_SELF_URL", "").strip()
 
 
 def address(kind: ServiceKind) -> Address:

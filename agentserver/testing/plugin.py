@@ -17,21 +17,33 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture(scope="session")
-def agentserver_config(pytestconfig: pytest.Config) -> Path:
+def agentserver_config(request: pytest.FixtureRequest) -> Path:
     """The config to serve: the one that the ini option names, or else the nearest to the tests."""
-    if named := pytestconfig.getini("agentserver_config"):
+    if named := request.config.getini("agentserver_config"):
         return named[0]
-    start = pytestconfig.invocation_params.dir
-    for argument in pytestconfig.args:
-        place = (start / argument.partition("::")[0]).resolve()
-        for directory in (place, *place.parents):
-            if (config := directory / "langgraph.json").is_file():
-                return config
-    pytest.fail(
-        "There is no langgraph.json beside or above the tests. "
-        "Name one with the ini option agentserver_config.",
-        pytrace=False,
-    )
+    tests = request.session.items
+    # None names it if they all ask with `getfixturevalue`.
+    asking = [each for each in tests if request.fixturename in getattr(each, "fixturenames", ())]
+    places = {each.path.parent for each in asking or tests}
+    configs = sorted(set(filter(None, map(_nearest_config, places))))
+    if not configs:
+        pytest.fail(
+            "There is no langgraph.json beside or above the tests. "
+            "Name one with the ini option agentserver_config.",
+            pytrace=False,
+        )
+    if len(configs) > 1:
+        pytest.fail(
+            f"These tests belong to several projects: {', '.join(map(str, configs))}. "
+            "Run pytest once for each, or name one with the ini option agentserver_config.",
+            pytrace=False,
+        )
+    return configs[0]
+
+
+def _nearest_config(place: Path) -> Path | None:
+    configs = (directory / "langgraph.json" for directory in (place, *place.parents))
+    return next(filter(Path.is_file, configs), None)
 
 
 @pytest.fixture(scope="session")

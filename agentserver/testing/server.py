@@ -82,7 +82,12 @@ class ProjectServer:
         """Like `client`, for the project's own routes."""
         import httpx
 
-        client = httpx.Client(base_url=self.url, headers=self._headers(user, headers), timeout=300)
+        client = httpx.Client(
+            base_url=self.url,
+            headers=self._headers(user, headers),
+            timeout=300,
+            trust_env=False,  # HTTP_PROXY would otherwise apply to loopback too.
+        )
         return self._clients.enter_context(client)
 
     def reset(self) -> None:

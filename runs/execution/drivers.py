@@ -15,7 +15,7 @@ from langsmith.utils import tracing_is_enabled
 from agentserver import compat, graphs
 from agentserver.encoding import Json
 from agentserver.graphs import Graph, StreamOptions, runconfig, stored
-from agentserver.project import env
+from agentserver.project import devservices
 from runs.execution import replies, resumption, toolcalls
 from runs.execution.attempt import Attempt
 from runs.execution.translation import Translator
@@ -165,7 +165,7 @@ class Driver:
 
 def _attempt_metadata(run: Run) -> Json:
     """What a graph's metadata says about this attempt and the server that makes it."""
-    url = settings.PUBLIC_URL or env.text("AGENTSERVER_SELF_URL") or run.private.get("api_url")
+    url = settings.PUBLIC_URL or devservices.self_url() or run.private.get("api_url")
     return {
         "run_attempt": run.attempt,
         "langgraph_api_url": url,

@@ -6,10 +6,29 @@ import sys
 
 import pytest
 
-from tests.dev.projects import run_pytest
+from tests.dev.projects import greeter_project, run_pytest
 from tests.harness import ROOT, scratch_dir
 from tests.harness.deployment import AGENTSERVER
 from tests.harness.session import clean_environ
+
+OVERRIDING_SETTINGS = """
+from dotenv import load_dotenv
+
+load_dotenv(".env", override=True)
+from agentserver.settings import *
+"""
+TELLS_ITS_URL = """
+from langgraph.graph import START, StateGraph
+
+def tell(state, config):
+    return {"url": config["metadata"]["langgraph_api_url"]}
+
+graph = StateGraph(dict).add_node(tell).add_edge(START, "tell").compile()
+"""
+ASKS_FOR_THE_URL = """
+def test_it(agentserver):
+    assert agentserver.client().runs.wait(None, "greeter", input={}) == {"url": agentserver.url}
+"""
 
 
 def test_a_project_with_tenants():
@@ -49,3 +68,31 @@ def test_new_replaces_nothing():
     assert done.returncode == 1
     assert f"would replace {project}/.env" in done.stderr
     assert [(path.name, path.read_text()) for path in project.iterdir()] == [(".env", "KEY=mine")]
+
+
+def test_settings_that_load_a_deployments_variables_do_not_reach_it():
+    real = {
+        "AGENTSERVER_DATABASE_URI": "postgresql:///the_real_one?host=/nowhere",
+        "AGENTSERVER_REDIS_URI": "unix:///nowhere",
+        "AGENTSERVER_PUBLIC_URL": "https://agents.invalid",
+        "AGENTSERVER_SELF_URL": "https://agents.invalid",
+        "DJANGO_SETTINGS_MODULE": "site_settings",
+    }
+    project = greeter_project()
+    (project / ".env").write_text("".join(f"{name}={value}\n" for name, value in real.items()))
+    (project / "site_settings.py").write_text(OVERRIDING_SETTINGS)
+    (project / "graph.py").write_text(TELLS_ITS_URL)
+    (project / "test_it.py").write_text(ASKS_FOR_THE_URL)
+    root = scratch_dir()  # From above the project, no argument leads to its config.
+    shutil.move(project, root / "backend")
+    output = run_pytest(root)
+    assert output.splitlines()[-1].startswith("1 passed"), output
+
+
+def test_the_tests_of_two_projects_are_not_run_against_one():
+    root = scratch_dir()
+    for name in ("one", "two"):
+        (root / name).mkdir()
+        (root / name / "langgraph.json").write_text("{}")
+        (root / name / f"test_{name}.py").write_text("def test_it(agentserver): pass")
+    assert "These tests belong to several projects" in run_pytest(root, "one", "two")
