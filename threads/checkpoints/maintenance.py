@@ -7,6 +7,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from agentserver import compat, db
+from agentserver.db import encryption
 from threads.checkpoints import first_format, reading
 from threads.checkpoints.models import Checkpoint, Write
 from threads.checkpoints.reading import Address
@@ -114,7 +115,8 @@ def delete_checkpoints(thread_id: str, row_ids: list[int]) -> None:
 
 def detach(orphans: QuerySet[Checkpoint]) -> None:
     """Before a checkpoint loses its ancestors, give it what its delta channels need of them."""
-    for row_id, body, refs, *key in orphans.values_list("id", "body", "refs", *Address._fields):
+    columns = ("id", "metadata", "body", "refs", *Address._fields)
+    for row_id, metadata, body, refs, *key in orphans.values_list(*columns):
         is_first_format = refs is None
         header, held = (
             first_format.places(body) if is_first_format else reading.nodes_of(body, refs)
@@ -126,8 +128,9 @@ def detach(orphans: QuerySet[Checkpoint]) -> None:
         if channels:
             found = reading.histories(Address(*key), channels)
             # A 0.1.0 process may still copy a row of the first format, and would drop its refs.
-            inherited, numbers = reading.as_inheritance(
-                found.resolved if is_first_format else found.stored
-            )
+            kept = found.resolved if is_first_format else found.stored
+            # Whoever prunes, be it a sweep or another tenant, the row stays under its own key.
+            with encryption.under(encryption.context_of(metadata) or encryption.known_context()):
+                inherited, numbers = reading.as_inheritance(kept)
         row = Checkpoint.objects.filter(id=row_id)
         row.update(parent_id=None, inherited=inherited, inherited_refs=numbers)
