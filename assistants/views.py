@@ -6,6 +6,7 @@ from rest_framework.request import Request
 from agentserver.api.responses import no_content, page, reply, sorted_by
 from agentserver.api.serializers import represented
 from agentserver.api.views import ApiView, endpoint
+from agentserver.db import encryption
 from agentserver.encoding import Json
 from assistants import introspection, operations
 from assistants import serializers as shapes
@@ -64,6 +65,7 @@ class Versions(ApiView):
     def post(self, request: Request, assistant_id: str, body: Json) -> HttpResponse:
         """List versions, newest first."""
         versions = operations.readable(self.caller, assistant_id).versions
+        encryption.require_searchable("assistant", "metadata", body["metadata"])
         found = versions.filter(metadata__contains=body["metadata"]).order_by("-version")
         return page(found, body, lambda row: represented(AssistantVersionSerializer, row))
 

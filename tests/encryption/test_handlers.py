@@ -93,6 +93,7 @@ def test_a_dump_holds_no_secret_and_the_api_gives_all_back(server, receiver):
         (client.threads.search, {"metadata": {"details": {"phone": SECRET}}}),
         (client.threads.search, {"values": {"messages": []}}),
         (client.assistants.search, {"metadata": {"email": SECRET}}),
+        (client.assistants.get_versions, {"assistant_id": on[1], "metadata": {"email": SECRET}}),
         (client.threads.get_history, {"thread_id": thread_id, "metadata": {"note": SECRET}}),
         (lambda **given: client.store.search_items([name], **given), {"filter": {"said": "a"}}),
     ]:
