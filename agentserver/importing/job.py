@@ -89,7 +89,7 @@ class Job:
         count = self._rows(Kind.CRON, self._source.crons(), records.bring_cron, ours)
         if count and not self._options.enable_crons:
             self._report.notes.append(
-                "Crons are imported disabled, so that none fires on both servers. Once the old "
+                "New crons are imported disabled, so that none fires on both servers. Once the old "
                 "one has stopped firing them, import with --enable-crons."
             )
 

@@ -82,11 +82,13 @@ def _definition(version: Json, assistant: Json, options: Options) -> Json:
 @transaction.atomic
 def bring_cron(ledger: Ledger, given: Json) -> Verdict:
     options, pk = ledger.options, ledger.options.uuid(given["cron_id"])
-    is_enabled = options.enable_crons and given.get("enabled", True)
+    here = Cron.objects.select_for_update().filter(pk=pk).first()
+    # One that already fires here has been switched over, which a later import must not undo.
+    may_fire = options.enable_crons or bool(here and here.enabled)
+    is_enabled = may_fire and given.get("enabled", True)
     moving = ("next_run_date", "claimed_until", "updated_at", "now")
     version = {k: v for k, v in given.items() if k not in moving and not k.startswith("last_")}
     new = ledger.entry(Kind.CRON, pk, version, [is_enabled, options.renamed, options.owner_to])
-    here = Cron.objects.select_for_update().filter(pk=pk).first()
     verdict = ledger.decide(new, ledger.entries(Kind.CRON, [pk]).get(pk), _mark(here))
     if not verdict.writes:
         return verdict

@@ -90,6 +90,9 @@ def test_aegras_threads_assistants_and_crons_come_over(here, source_uri, saver):
     assert [each["enabled"] for each in di.crons.search()] == [True]
     assert di.threads.get(waiting)["interrupts"] == {}
 
+    here.manage("import", uri, "--graph=old name=nested", "--skip=threads")
+    assert [each["enabled"] for each in di.crons.search()] == [True]
+
 
 def test_a_server_gives_what_its_api_can_and_the_rest_is_reported(here):
     with Deployment(here.config) as old:
