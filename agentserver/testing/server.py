@@ -24,6 +24,8 @@ RESET_PATH = "/agentserver-test/reset"
 
 _START_SECONDS = 600  # The first start downloads PostgreSQL.
 _RESET_SECONDS = 60
+# With the key from a project's `.env`, its tests would be counted among its deployment's metrics.
+_NO_PUSHES = {"AGENTSERVER_DATADOG_SECONDS": "0"}
 
 User = str | Mapping[str, Any]
 
@@ -123,7 +125,7 @@ class ProjectServer:
         self._process = Child(
             [*PROGRAM, "dev", "--for-tests", "--no-reload", *flags],
             cwd=self._config.parent if self._config.parent.is_dir() else None,
-            env={**os.environ, **self._env, TOKEN_VARIABLE: self._token},
+            env={**os.environ, **_NO_PUSHES, **self._env, TOKEN_VARIABLE: self._token},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )

@@ -10,6 +10,7 @@ from tests.dev.projects import greeter_project, run_pytest
 from tests.harness import ROOT, scratch_dir
 from tests.harness.deployment import AGENTSERVER
 from tests.harness.session import clean_environ
+from tests.webhooks.receiver import Receiver
 
 OVERRIDING_SETTINGS = """
 from dotenv import load_dotenv
@@ -70,8 +71,16 @@ def test_new_replaces_nothing():
     assert [(path.name, path.read_text()) for path in project.iterdir()] == [(".env", "KEY=mine")]
 
 
-def test_settings_that_load_a_deployments_variables_do_not_reach_it():
+@pytest.fixture
+def datadog():
+    with Receiver() as mock:
+        yield mock
+
+
+def test_settings_that_load_a_deployments_variables_do_not_reach_it(datadog):
     real = {
+        "DD_API_KEY": "made-up",
+        "LSD_DD_ENDPOINT": datadog.url,
         "AGENTSERVER_DATABASE_URI": "postgresql:///the_real_one?host=/nowhere",
         "AGENTSERVER_REDIS_URI": "unix:///nowhere",
         "AGENTSERVER_PUBLIC_URL": "https://agents.invalid",
@@ -87,6 +96,7 @@ def test_settings_that_load_a_deployments_variables_do_not_reach_it():
     shutil.move(project, root / "backend")
     output = run_pytest(root)
     assert output.splitlines()[-1].startswith("1 passed"), output
+    assert datadog.calls.empty()
 
 
 def test_the_tests_of_two_projects_are_not_run_against_one():
