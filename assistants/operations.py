@@ -121,10 +121,12 @@ def version_of(assistant: Assistant, version: int) -> AssistantVersion:
 
 
 def delete(caller: Caller, reference: str | UUID, *, delete_threads: bool = False) -> None:
-    allowed = _authorized(caller, "delete", reference, {})
+    # It reads nothing encrypted, so that it works once a tenant's key is gone.
+    allowed = _authorized(caller, "delete", reference, {}).only("pk")
     about = {"assistant_id": _get(allowed, id_of(reference)).pk, "caller": caller}
     deleters: Any = signals.deleting_threads.send(Assistant, **about) if delete_threads else []
-    with _locked(allowed, reference) as assistant:
+    with transaction.atomic():
+        assistant = _get(allowed.select_for_update(no_key=True), id_of(reference))
         for _, delete_them in deleters:
             delete_them()
         signals.deleting.send(Assistant, **about)

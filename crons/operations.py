@@ -124,7 +124,8 @@ def fire_now(caller: Caller, cron_id: UUID, queued_as: Json | None = None) -> Ru
 
 def delete(caller: Caller, cron_id: UUID) -> None:
     allowed = caller.authorize("crons", "delete", {"cron_id": cron_id})
-    cron = _get(Cron.objects.filter(allowed), cron_id)
+    # It reads nothing encrypted, so that it works once a tenant's key is gone.
+    cron = _get(Cron.objects.filter(allowed).only("thread", "user_id"), cron_id)
     _check_own_or_allowed(caller, cron, "update")
     if not Cron.objects.filter(allowed, pk=cron_id).delete()[0]:
         raise _not_found(cron_id)

@@ -11,7 +11,7 @@ from django.test.runner import DiscoverRunner
 
 from agentserver import db, project
 from agentserver.embedded import EmbeddedServices
-from agentserver.project import addresses
+from agentserver.project import addresses, devservices
 
 
 class Runner(DiscoverRunner):
@@ -39,5 +39,7 @@ def temporary_services() -> Iterator[None]:
     with TemporaryDirectory() as directory:
         os.chmod(directory, 0o711)  # Under root, PostgreSQL runs as another user.
         with EmbeddedServices(f"{directory}/data", postgres=postgres, durable=False) as services:
-            os.environ |= {f"AGENTSERVER_{name}": uri for name, uri in services.environ.items()}
+            ours = {f"AGENTSERVER_{name}": uri for name, uri in services.environ.items()}
+            os.environ |= ours
+            devservices.pinned.update(ours)
             yield

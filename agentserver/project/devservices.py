@@ -15,6 +15,13 @@ USUAL_DIR = ".agentserver"
 DATA_DIR = "AGENTSERVER_DATA_DIR"
 FOR_TESTS = "AGENTSERVER_DEV_FOR_TESTS"
 
+pinned = {
+    name: ORIGINAL_ENVIRON[name]
+    for name in (POSTGRES.ours, REDIS.ours, "AGENTSERVER_PUBLIC_URL")
+    if ORIGINAL_ENVIRON.get(FOR_TESTS)
+}
+"""The addresses that a test run has chosen, and that the project's code must not change."""
+
 
 def default_data_dir() -> Path:
     """The directory that `--data-dir` or its variable names, or else the one beside the config."""
@@ -34,9 +41,7 @@ def publish(data_dir: Path, uris: Mapping[str, str]) -> Iterator[None]:
 
 def restore_test_addresses() -> None:
     """Undo a project's `load_dotenv(override=True)`, or tests would erase a real server's data."""
-    if ORIGINAL_ENVIRON.get(FOR_TESTS):
-        for name in (POSTGRES.ours, REDIS.ours, "AGENTSERVER_PUBLIC_URL"):
-            os.environ[name] = ORIGINAL_ENVIRON[name]
+    os.environ.update(pinned)
 
 
 def self_url() -> str:

@@ -130,6 +130,12 @@ def test_a_projects_django_tests_run_with_no_services_named(tmp_path):
     done = run([*MANAGE, "test"], clean_environ(), tmp_path)
     assert done.returncode == 0 and "Ran 3 tests" in done.stderr, done.stdout + done.stderr
 
+    # As `load_dotenv(override=True)` would.
+    own = "import os\nos.environ['AGENTSERVER_REDIS_URI'] = 'unix:///real.sock'\n"
+    (tmp_path / "own.py").write_text(f"{own}from agentserver.settings import *\nprint(REDIS_URI)")
+    done = run([*MANAGE, "test", "--settings=own", "-k", "no_test"], clean_environ(), tmp_path)
+    assert "unix://" in done.stdout and "real.sock" not in done.stdout, done.stdout + done.stderr
+
 
 def test_api_client_reads_a_streamed_run(deployment):
     deployment.start_worker()

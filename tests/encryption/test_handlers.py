@@ -123,6 +123,7 @@ def test_a_lost_key_hides_one_tenant_and_fails_only_its_work(server, receiver):
         each.crons.create("chat", schedule="0 0 1 1 *", input=saying("hi"))
         for each in (gone, other)
     ]
+    assistant_id = gone.assistants.create("chat", metadata={"email": SECRET})["assistant_id"]
     on = theirs["thread_id"], "chat"
     waiting = gone.runs.create(*on, input=saying(SECRET), webhook=receiver.url, after_seconds=3600)
     cut = gone.runs.create(None, "chat", input=saying(f"revoke {SECRET}"))
@@ -156,6 +157,10 @@ def test_a_lost_key_hides_one_tenant_and_fails_only_its_work(server, receiver):
     assert f"the same {SECRET}" in admin.get(f"/admin/threads/thread/{ours['thread_id']}/").text
     assert SECRET not in admin.get(f"/admin/threads/thread/{on[0]}/").text
 
+    gone.crons.delete(crons[0]["cron_id"])
+    assert refusal(gone.crons.delete, crons[0]["cron_id"])[0] == 404
+    gone.assistants.delete(assistant_id)
+    assert refusal(gone.assistants.get, assistant_id)[0] == 404
     gone.threads.delete(on[0])
     assert not server.sql("SELECT 1 FROM threads_thread WHERE thread_id = %s", on[:1])
     server.manage("erase-user", lost, "--noinput")
