@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 import yaml
 
@@ -35,6 +36,20 @@ def test_several_processes_may_migrate_at_once(deployment):
         outputs = list(pool.map(lambda _: deployment.manage("migrate").stdout, range(3)))
     assert sorted("No migrations to apply" in output for output in outputs) == [False, True, True]
     assert "No changes" in deployment.manage("makemigrations", "--check", "--dry-run").stdout
+
+
+def test_a_migration_that_waits_its_turn_keeps_no_transaction_open(deployment):
+    """An index that the other one builds concurrently could wait for that transaction for ever."""
+    between_tries = """
+        SELECT 1 FROM pg_stat_activity
+        WHERE datname = current_database() AND state = 'idle' AND query = 'ROLLBACK'
+    """
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(deployment.database_uri) as other:
+        other.execute("SELECT pg_advisory_xact_lock(%s)", [int.from_bytes(b"agent")])
+        waiting = pool.submit(deployment.manage, "migrate")
+        eventually(lambda: deployment.sql(between_tries))
+        assert not waiting.done()
+    assert "No migrations to apply" in waiting.result().stdout
 
 
 def test_the_production_settings_pass_djangos_checks(deployment):

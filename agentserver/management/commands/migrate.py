@@ -35,8 +35,10 @@ def _migration_lock() -> Iterator[None]:
         except DATABASE_FAULTS as error:
             raise CommandError(f"{settings.DATABASE_ADDRESS.variable}: {error}") from None
         with holder.cursor() as cursor:
-            # Waiting inside the statement would hold up an index that is built concurrently.
+            # An index that is built concurrently waits for the end of any transaction that it
+            # catches in a statement. So a process that waits its turn must keep none open.
             try_lock = "SELECT pg_try_advisory_xact_lock(%s)"
             while cursor.execute(try_lock, [_LOCK]).fetchone() != (True,):
+                holder.rollback()
                 time.sleep(0.2)
         yield
